@@ -1,0 +1,202 @@
+"""The loop of training, scoring candidates and labelling the best."""
+
+import math
+import signal
+from copy import deepcopy
+from typing import Any, get_args
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities import rank_zero_info
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+
+from nf_uncertainty import training
+from nf_uncertainty.acquisition import Criterion, choose
+from nf_uncertainty.callbacks.report import Report
+from nf_uncertainty.datamodules import PoolDataModule
+from nf_uncertainty.errors import InputError, require_at_least, require_one_of
+from nf_uncertainty.nn import evaluating
+from nf_uncertainty.seeding import new_seed, reseed, seeded
+
+METHODS = "log_prob", "sample", "aleatoric", "epistemic"
+ROUND_STEPS = 500, 100
+TRAIN, EVALUATE, ACQUIRE = range(3)
+
+
+class ActiveLearning(Callback):
+    """Makes each epoch a round: train, evaluate, then add the best candidates to the training set.
+
+    Round 0 trains on the starting rows. The model can be any `LightningModule` with `log_prob`,
+    `sample`, `aleatoric` and `epistemic`; docs/active-learning.md lists its optional hooks.
+
+    Args:
+        rounds: Times that rows are added.
+        candidates: Unlabelled rows drawn and scored in each round.
+        acquire: Rows added in each round.
+        criterion: What to score by. By default epistemic, or total for `Nflows`.
+        diverse: Spread each batch out, by weighing scores with the distance to known rows.
+        from_scratch: Start every round from the initial weights instead of the last.
+        first_steps: Optimizer steps from the initial weights. By default the model's choice.
+        steps: Optimizer steps in a later round. By default the model's choice.
+        figures: Draw the fit at rounds 0, 10, 25, 50 and 100, and at the end.
+
+    Attributes:
+        history: The rows of `rounds.csv` so far.
+    """
+
+    def __init__(
+        self,
+        rounds: int = 100,
+        candidates: int = 1000,
+        acquire: int = 10,
+        criterion: Criterion | None = None,
+        diverse: bool = False,
+        from_scratch: bool = False,
+        first_steps: int | None = None,
+        steps: int | None = None,
+        figures: bool = True,
+    ) -> None:
+        require_at_least(0, rounds=rounds)
+        require_at_least(1, acquire=acquire, first_steps=first_steps, steps=steps)
+        require_at_least(acquire, candidates=candidates)
+        if criterion is not None:
+            require_one_of(get_args(Criterion), criterion=criterion)
+        self.rounds, self.candidates, self.acquire = rounds, candidates, acquire
+        self.criterion, self.diverse, self.from_scratch = criterion, diverse, from_scratch
+        self.first_steps, self.steps, self.figures = first_steps, steps, figures
+        self.history: list[dict[str, float]] = []
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage != "fit":
+            return
+        self._refuse_misuse(trainer, pl_module)
+        training.prepare(trainer)
+        # Rounds differ in length, and Lightning keeps a loader's length unless it reloads it.
+        trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
+        self._data: PoolDataModule = trainer.datamodule  # type: ignore[attr-defined]
+        self._seed, self.history, self._batches = new_seed(), [], []  # type: ignore[var-annotated]
+        self._initial: dict[str, Any] | None = None
+        self._in_round = False
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._in_round:
+            raise InputError(
+                "the checkpoint was saved within a round: resume from one saved at an epoch's end"
+            )
+        if self._data.splits.pool is None and self.rounds:
+            raise InputError(
+                "active learning needs candidates: give the data a pool, an oracle or n_train"
+            )
+        if self.from_scratch and self._initial is None:
+            self._initial = deepcopy(pl_module.state_dict())
+        possible = len(self._batches) + math.ceil(len(self._data.unlabelled) / self.acquire)
+        self._exhausted = possible < self.rounds
+        self._last = min(self.rounds, possible)
+        if trainer.max_epochs not in (None, -1):
+            self._last = min(self._last, trainer.max_epochs - 1)  # type: ignore[operator]
+        trainer.fit_loop.max_epochs = max(self._last + 1, len(self.history))
+        self._min_epochs = trainer.min_epochs or 0
+        self._set_steps(pl_module)
+        self._report = Report(trainer, self._data, self.history, self._batches, self.figures)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.current_epoch != len(self.history):
+            raise InputError("the checkpoint is not from an active-learning run: load it, then fit")
+        self._report.open(self._last + 1)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        number = len(self.history)
+        # Only a finished run that is given more rounds has not yet chosen this round's rows.
+        if len(self._batches) < number:
+            self._acquire(trainer, pl_module)
+        self._in_round = True
+        # A request to stop, such as max_time's, then waits for the end of the round.
+        trainer.fit_loop.min_epochs = max(self._min_epochs, number + 1)
+        reseed(self._seed, number, TRAIN, device=pl_module.device)
+        if self._initial is not None and self.from_scratch and number:
+            if hasattr(pl_module, "reset_parameters"):
+                pl_module.reset_parameters()
+            else:
+                pl_module.load_state_dict(self._initial)
+            trainer.strategy.setup_optimizers(trainer)
+        if hasattr(pl_module, "start_round"):
+            pl_module.start_round(*(part.to(pl_module.device) for part in self._data.labelled))
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        number = len(self.history)
+        with torch.no_grad(), evaluating(pl_module):
+            with seeded(self._seed, number, EVALUATE, device=pl_module.device):
+                self._report.add_round(pl_module, last=number == self._last)
+            if number < self._last and not trainer.should_stop:
+                self._acquire(trainer, pl_module)
+        self._in_round = False
+        self._set_steps(pl_module)
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._report.close()
+        self._data.steps = None
+        if self._exhausted and len(self._data.unlabelled) == 0:
+            rank_zero_info(
+                f"The pool is exhausted: stopped after round {len(self.history) - 1} of {self.rounds}."
+            )
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        if hasattr(self, "_report"):
+            self._report.close_bar()
+        if isinstance(exception, SIGTERMException):
+            # Lightning would exit with 0, as if the run had finished.
+            exception.code = 128 + signal.SIGTERM
+
+    def state_dict(self) -> dict[str, Any]:
+        if not hasattr(self, "_seed"):
+            return {}
+        return {
+            "seed": self._seed,
+            "history": self.history,
+            "batches": self._batches,
+            "initial": self._initial,
+            "in_round": self._in_round,
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._seed, self.history = state_dict["seed"], state_dict["history"]
+        self._batches, self._initial = state_dict["batches"], state_dict["initial"]
+        self._in_round = state_dict["in_round"]
+
+    def _acquire(self, trainer: Trainer, model: Any) -> None:
+        """Label the next round's rows."""
+        criterion = self.criterion or getattr(model, "default_criterion", "epistemic")
+        key = self._seed, len(self.history), ACQUIRE
+        with torch.no_grad(), evaluating(model), seeded(*key, device=model.device):
+            numbers, x = self._data.draw(self.candidates)
+            held = self._data.labelled.x.to(model.device) if self.diverse else None
+            picked = choose(model, x.to(model.device), self.acquire, criterion, held)
+            self._data.acquire(trainer.strategy.broadcast(numbers[picked.cpu()]))
+        self._batches.append(len(picked))
+        self._report.write_acquired()
+
+    def _set_steps(self, model: LightningModule) -> None:
+        first, later = getattr(model, "round_steps", ROUND_STEPS)
+        first = self.first_steps or first
+        later = self.steps or (first if self.from_scratch else later)
+        self._data.steps = later if self.history else first
+
+    def _refuse_misuse(self, trainer: Trainer, model: LightningModule) -> None:
+        if missing := [name for name in METHODS if not callable(getattr(model, name, None))]:
+            raise InputError(
+                f"active learning needs {type(model).__name__} to have {', '.join(missing)}"
+            )
+        if not isinstance(trainer.datamodule, PoolDataModule):  # type: ignore[attr-defined]
+            raise InputError(
+                "active learning needs a data module with a pool, such as ArrayDataModule"
+            )
+        if trainer.max_steps != -1:
+            raise InputError(
+                "max_steps would cut a round short: set rounds, steps or max_epochs instead"
+            )
+        if trainer.global_step:
+            raise InputError(
+                "this Trainer has already trained: make a new one, with ckpt_path to resume"
+            )

@@ -1,0 +1,53 @@
+"""Pictures of a run, in its folder and in TensorBoard."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+
+from nf_uncertainty.datamodules import PoolDataModule
+from nf_uncertainty.seeding import seeded
+
+
+class Figures(Callback):
+    """Draws the fit when an ordinary fit ends. `ActiveLearning` draws its own."""
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        data = trainer.datamodule  # type: ignore[attr-defined]
+        if trainer.loggers and trainer.is_global_zero and isinstance(data, PoolDataModule):
+            with seeded(0, device=pl_module.device):
+                save_figures(trainer, pl_module, data)
+
+
+def save_figures(
+    trainer: Trainer,
+    model: Any,
+    data: PoolDataModule,
+    history: Sequence[dict[str, float]] = (),
+    batches: Sequence[int] = (),
+) -> None:
+    """Write `figures/*.png`, and log the same pictures against the number of labels."""
+    from nf_uncertainty import plots
+
+    labelled, test = data.labelled, data.splits.test
+    figures = {}
+    if labelled.x.shape[1] == labelled.y.shape[1] == 1:
+        span, truth = getattr(data, "test_range", None), getattr(data, "true_distribution", None)
+        figures["fit"] = plots.fit(model, labelled, span, added=sum(batches))
+        if not history:
+            figures["members"] = plots.members(model, labelled, span, truth)
+    else:
+        figures["fit"] = plots.predicted_against_true(model, test or labelled)
+    if batches:
+        figures["acquired"] = plots.acquired(labelled.x, batches)
+    if len(history) > 1 and test is not None and trainer.current_epoch + 1 == trainer.max_epochs:
+        figures["rounds"] = plots.rounds(history)
+    for name, figure in figures.items():
+        plots.save(figure, Path(trainer.loggers[0].log_dir or ".") / "figures" / f"{name}.png")
+        for logger in trainer.loggers:
+            if isinstance(logger, TensorBoardLogger):
+                pixels = np.asarray(figure.canvas.buffer_rgba())[..., :3]  # type: ignore[attr-defined]
+                logger.experiment.add_image(name, pixels, len(labelled.x), dataformats="HWC")

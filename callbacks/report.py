@@ -1,0 +1,94 @@
+"""What an active-learning run shows and leaves behind: tables, curves and a progress bar."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Trainer
+from tqdm.auto import tqdm
+
+from nf_uncertainty.arrays import Rows
+from nf_uncertainty.callbacks.figures import save_figures
+from nf_uncertainty.datamodules import PoolDataModule
+from nf_uncertainty.evaluation import evaluate
+from nf_uncertainty.files import write_csv
+
+TABLE_ROUNDS = 0, 10, 25, 50, 100
+
+
+class Report:
+    """Evaluates each round into `history`, and writes it to the run's folder and loggers.
+
+    Args:
+        batches: How many rows were acquired for each round from 1 on.
+    """
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        data: PoolDataModule,
+        history: list[dict[str, float]],
+        batches: list[int],
+        figures: bool,
+    ) -> None:
+        self.trainer, self.data, self.history, self.batches = trainer, data, history, batches
+        # A trainer without a logger has no folder of its own, so runs would overwrite each other.
+        log_dir = trainer.log_dir if trainer.loggers else None
+        self.folder = Path(log_dir) if log_dir and trainer.is_global_zero else None
+        self.figures = figures and self.folder is not None
+        self.bar: tqdm[Any] | None = None
+
+    def open(self, total: int) -> None:
+        """Count rounds instead of steps, since drawing a bar takes as long as a step."""
+        own = self.trainer.progress_bar_callback
+        if own is not None and getattr(own, "is_enabled", False):
+            own.on_train_end(self.trainer, self.trainer.lightning_module)
+            own.disable()
+            self.bar = tqdm(desc="Rounds", total=total, initial=len(self.history), unit="round")
+
+    def add_round(self, model: Any, last: bool) -> None:
+        number, labelled, test = len(self.history), self.data.labelled, self.data.splits.test
+        scores: dict[str, float] = {}
+        if test is not None:
+            test = Rows(test.x.to(model.device), test.y.to(model.device))
+            scores = evaluate(model, test, labelled.y, self.data.truth)
+        self.history.append({"round": number, "n_train": len(labelled.x), **scores})
+        self.write_rounds()
+        for logger in self.trainer.loggers:
+            logger.log_metrics(scores, step=len(labelled.x))
+        for name, value in scores.items():
+            self.trainer.callback_metrics[name] = torch.tensor(float(value))
+        if self.figures and (number in TABLE_ROUNDS or last):
+            save_figures(self.trainer, model, self.data, self.history, self.batches)
+        if self.bar is not None:
+            shown = {name: scores[name] for name in ("kl", "log_lik") if name in scores}
+            self.bar.set_postfix({"labels": str(len(labelled.x))} | shown, refresh=False)
+            self.bar.update()
+
+    def write_rounds(self) -> None:
+        if self.folder is not None and self.history:
+            rows = (row.values() for row in self.history)
+            write_csv(self.folder / "rounds.csv", list(self.history[0]), rows)
+
+    def write_acquired(self) -> None:
+        if self.folder is None or not self.batches:
+            return
+        x, y = self.data.labelled.take(slice(-sum(self.batches), None))
+        rounds = [number for number, size in enumerate(self.batches, 1) for _ in range(size)]
+        columns = rounds, self.data.acquired[-len(x) :].tolist(), *x.T.tolist(), *y.T.tolist()
+        names = [f"x{i}" for i in range(x.shape[1])] + [f"y{i}" for i in range(y.shape[1])]
+        write_csv(
+            self.folder / "acquired.csv", ["round", "row", *names], zip(*columns, strict=True)
+        )
+
+    def close(self) -> None:
+        self.close_bar()
+        # A run that is resumed after its last round writes nothing otherwise.
+        self.write_rounds()
+        self.write_acquired()
+
+    def close_bar(self) -> None:
+        if self.bar is not None and self.trainer.progress_bar_callback is not None:
+            self.bar.close()
+            self.trainer.progress_bar_callback.enable()
+            self.bar = None

@@ -1,0 +1,3 @@
+from nf_uncertainty.cli import main
+
+main()

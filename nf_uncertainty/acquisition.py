@@ -1,0 +1,73 @@
+"""Choosing which candidates to label."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from nf_uncertainty.errors import InputError
+from nf_uncertainty.evaluation import Predictor
+from nf_uncertainty.geometry import spread_out, squared_distance_to_nearest
+from nf_uncertainty.scaling import Scaler
+
+Criterion = Literal["epistemic", "aleatoric", "total", "random"]
+TIE = 1e-3
+
+
+def choose(
+    model: Predictor, x: Tensor, count: int, criterion: Criterion, held: Tensor | None = None
+) -> Tensor:
+    """Positions of the `count` rows of x to label. Given the inputs `held`, a diverse batch."""
+    scores = score(model, x, criterion)
+    if held is not None:
+        return diverse(scores, count, x, held)
+    disagreement = getattr(model, "disagreement", None)
+    if criterion == "epistemic" and disagreement is not None:
+        return top(scores, count, lambda tied: disagreement(x[tied]))
+    return top(scores, count)
+
+
+def score(model: Predictor, x: Tensor, criterion: Criterion) -> Tensor:
+    if criterion == "random":
+        return torch.rand(len(x)).to(x.device)
+    total = x.new_zeros(len(x))
+    for name in ("aleatoric", "epistemic") if criterion == "total" else (criterion,):
+        scores = getattr(model, name)(x)
+        if scores.shape != total.shape:
+            raise InputError(f"{name} must return shape ({len(x)},), got {tuple(scores.shape)}")
+        if not scores.isfinite().all():
+            raise InputError(f"{name} returned a score that is not finite")
+        total = total + scores
+    return total
+
+
+def top(scores: Tensor, count: int, tie_break: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+    """Positions of the `count` highest scores, best first.
+
+    Mutual information saturates at log M. If more than `count` scores are within 0.1% of the
+    best, `tie_break` gets their positions and scores them again. Without it, ties keep their order.
+
+    Example:
+        >>> top(torch.tensor([0.1, 0.7, 0.3]), 2)
+        tensor([1, 2])
+    """
+    order = scores.argsort(descending=True, stable=True)
+    best = scores[order[0]]
+    tied = order[scores[order] >= best - TIE * best.abs()]
+    if tie_break is not None and len(tied) > count:
+        order = tied[tie_break(tied).argsort(descending=True, stable=True)]
+    return order[:count]
+
+
+def diverse(scores: Tensor, count: int, candidates: Tensor, held: Tensor) -> Tensor:
+    """Positions of a batch that is both high in score and spread out.
+
+    Each pick has the highest score times distance to the nearest row `held` or already picked,
+    with scores counted from the lowest and inputs standardised.
+    """
+    scaler = Scaler(candidates.shape[1]).to(candidates.device)
+    scaler.fit(torch.cat([candidates, held]))
+    points = scaler(candidates)
+    weights = (scores - scores.min()).double() + 1e-12
+    return spread_out(points, count, squared_distance_to_nearest(points, scaler(held)), weights)

@@ -1,0 +1,82 @@
+"""What the commands print and write when they end."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Trainer
+from torch import Tensor
+
+from nf_uncertainty.callbacks import ActiveLearning
+from nf_uncertainty.callbacks.report import TABLE_ROUNDS
+from nf_uncertainty.evaluation import evaluate
+from nf_uncertainty.files import write_csv
+from nf_uncertainty.seeding import seeded
+
+SHOWN = "round", "n_train", "kl", "kl_exact", "energy", "log_lik", "rmse", "coverage"
+
+
+def summarize_fit(trainer: Trainer, model: Any, data: Any, active: ActiveLearning | None) -> None:
+    """Print the results on the test rows, and where to find the rest."""
+    rows: list[dict[str, float]] = []
+    if active is not None:
+        rows = [row for row in active.history[:-1] if row["round"] in TABLE_ROUNDS]
+        rows += active.history[-1:]
+    elif hasattr(data, "splits") and data.splits.test is not None:
+        with seeded(0):
+            scores = evaluate(model, data.splits.test, data.labelled.y, data.truth)
+        rows = [{"n_train": len(data.labelled.x)} | scores]
+    if rows:
+        print(f"\n{type(model).__name__} on {type(data).__name__.removesuffix('DataModule')}")
+        print(table(rows, [name for name in SHOWN if name in rows[0]]))
+    if trainer.loggers and trainer.loggers[0].log_dir:
+        folder = _short(trainer.loggers[0].log_dir)
+        print(f"\nRun folder:  {folder}")
+        if (figure := folder / "figures" / "fit.png").exists():
+            print(f"Figure:      {figure}")
+        print(f"TensorBoard: {shlex.join([_tensorboard(), '--logdir', str(folder.parent)])}")
+
+
+def table(rows: Sequence[Mapping[str, float]], names: Sequence[str]) -> str:
+    def cell(value: float) -> str:
+        return str(value) if isinstance(value, int) else f"{value:.3f}"
+
+    lines = [list(names), *([cell(row[name]) for name in names] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
+
+
+def write_predictions(path: Path, x: Tensor, batches: Sequence[Any]) -> None:
+    """Write the inputs, and for each output its mean, spreads and 90% interval."""
+    mean, std, noise, ignorance, (low, high) = (
+        torch.cat(field, -2).cpu() for field in zip(*batches, strict=True)
+    )
+    parts = {"mean": mean, "std": std, "q05": low, "q95": high}
+    parts |= {"aleatoric_std": noise, "epistemic_std": ignorance}
+    columns = {f"x{i}": column for i, column in enumerate(x.T)}
+    for output in range(mean.shape[1]):
+        columns |= {f"y{output}_{name}": values[:, output] for name, values in parts.items()}
+    write_csv(
+        path, list(columns), zip(*(column.numpy() for column in columns.values()), strict=True)
+    )
+    print(f"Wrote {len(x)} rows to {_short(path)}")
+
+
+def _short(path: str | Path) -> Path:
+    path = Path(path).absolute()
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def _tensorboard() -> str:
+    """The command as the user's shell finds it, also when the environment is not activated."""
+    beside = shutil.which("tensorboard", path=os.path.dirname(sys.executable))
+    return (
+        "tensorboard"
+        if beside in (None, shutil.which("tensorboard"))
+        else str(_short(beside or ""))
+    )

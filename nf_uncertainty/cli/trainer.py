@@ -1,0 +1,178 @@
+"""`fit`, `validate`, `test` and `predict`, on `LightningCLI`."""
+
+import logging
+import signal
+import sys
+import warnings
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+from lightning import Callback, LightningDataModule, LightningModule, Trainer
+from lightning.fabric.utilities.warnings import PossibleUserWarning
+from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, SaveConfigCallback
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
+
+from nf_uncertainty import checkpoints, configs
+from nf_uncertainty.callbacks import ActiveLearning, Figures
+from nf_uncertainty.cli import output
+from nf_uncertainty.errors import InputError
+from nf_uncertainty.files import atomic
+from nf_uncertainty.models import load
+
+
+def run(args: list[str]) -> None:
+    quiet_lightning()
+    warnings.filterwarnings("ignore", "LightningCLI's args parameter")
+    try:
+        CLI(
+            LightningModule,
+            LightningDataModule,
+            save_config_callback=SaveConfig if args[0] == "fit" else None,
+            trainer_defaults={"devices": 1, "enable_model_summary": False},
+            seed_everything_default=0,
+            parser_class=Parser,
+            parser_kwargs={"prog": "nf-uncertainty"},
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            args=_with_config_paths(args),
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+    except MisconfigurationException as error:
+        raise InputError(str(error)) from error
+    except SIGTERMException:
+        # Lightning would exit with 0, as if the run had finished.
+        sys.exit(128 + signal.SIGTERM)
+
+
+def quiet_lightning() -> None:
+    """Leave out Lightning's advice, which is about its Python interface."""
+    warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    warnings.filterwarnings("ignore", category=FutureWarning, module="lightning")
+    for name in "lightning.pytorch", "lightning.fabric":
+        logging.getLogger(name).setLevel(logging.WARNING)
+
+
+class Parser(LightningArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        if not self.exit_on_error:
+            super().error(message, ex)
+        raise InputError(message)
+
+
+class SaveConfig(SaveConfigCallback):
+    """Writes `config.yaml`, which repeats the run, or with `--ckpt_path` resumes it."""
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        folder = trainer.log_dir
+        if trainer.loggers and trainer.is_global_zero and folder:
+            config = self.config.clone()
+            config["ckpt_path"] = None
+            with atomic(Path(folder) / "config.yaml") as draft:
+                draft.write_text(self.parser.dump(config, skip_none=False), encoding="utf-8")
+
+
+class CLI(LightningCLI):
+    @property
+    def options(self) -> Any:
+        return self.config[str(self.subcommand)]
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_lightning_class_args(Trainer, "trainer")
+        parser.set_defaults(
+            {f"trainer.{key}": value for key, value in self.trainer_defaults.items()}
+        )
+        default = {"class_path": "nf_uncertainty.NflowsBase"}
+        parser.add_subclass_arguments(LightningModule, "model", default=default, fail_untyped=False)
+        parser.add_lightning_class_args(
+            LightningDataModule, "data", subclass_mode=True, required=False
+        )
+        parser.add_argument(
+            "--active",
+            type=ActiveLearning | None,
+            help="Active learning, such as --active.rounds 25. `null` gives an ordinary fit.",
+        )
+
+    def _prepare_subcommand_parser(
+        self, klass: type, subcommand: str, **kwargs: Any
+    ) -> LightningArgumentParser:
+        parser = super()._prepare_subcommand_parser(klass, subcommand, **kwargs)
+        if subcommand == "predict":
+            parser.add_argument(
+                "--output", type=str, help="Default: predictions.csv in the run's folder."
+            )
+        return parser
+
+    def _parse_ckpt_path(self) -> None:
+        """Lightning would import the class that a checkpoint names, and override the flags."""
+
+    def before_instantiate_classes(self) -> None:
+        path = self.options.ckpt_path
+        if self.options.get("data") is None:
+            raise InputError(
+                f"no data: give --data, or --config with a file or one of {configs.names()}"
+            )
+        if path is None and self.subcommand != "fit":
+            raise InputError(f"{self.subcommand} needs a trained model: give --ckpt_path")
+        self.folder = _run_folder(path)
+        if self.subcommand == "fit" and self.folder and not Path(path).exists():
+            print("The run stopped before its first checkpoint, so it starts again.")
+            self.options.ckpt_path = None
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        settings = self.options.trainer
+        self.active: ActiveLearning | None = self._get(self.config_init, "active")
+        callbacks: list[Callback] = list(self._get(self.config_init, "trainer.callbacks") or [])
+        if settings.accelerator == "auto":
+            kwargs["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
+        if settings.enable_progress_bar is not False and not callbacks:
+            callbacks.append(TQDMProgressBar(refresh_rate=50))
+        if self.subcommand != "fit":
+            kwargs["logger"] = False
+        else:
+            callbacks.append(self.active or Figures())
+            if self.folder and settings.logger in (None, True):
+                kwargs["logger"] = TensorBoardLogger(self.folder.parent, "", self.folder.name)
+        return super().instantiate_trainer(callbacks=callbacks, **kwargs)
+
+    def after_instantiate_classes(self) -> None:
+        # The checkpoint knows its model better than a config does, unless it holds a user's code.
+        if self.subcommand != "fit":
+            checkpoint = checkpoints.read(self.options.ckpt_path)
+            own_transform = self.options.model.get("init_args.transform") is not None
+            if checkpoint.get(checkpoints.KEY, {}).get("built_in") and not own_transform:
+                self.model = load(self.options.ckpt_path)
+
+    def after_fit(self) -> None:
+        if self.trainer.is_global_zero:
+            output.summarize_fit(self.trainer, self.model, self.datamodule, self.active)
+
+    def predict(self, **kwargs: Any) -> None:
+        path = self.options.output or (self.folder or Path()) / "predictions.csv"
+        predictions = self.trainer.predict(**kwargs | {"return_predictions": True})
+        inputs = torch.cat([batch[0] for batch in self.datamodule.predict_dataloader()])
+        output.write_predictions(Path(path), inputs, predictions or [])
+
+
+def _with_config_paths(args: list[str]) -> list[str]:
+    """Put the path of each shipped config in place of its name."""
+    resolved: list[str] = []
+    for arg in args:
+        if resolved[-1:] in (["--config"], ["-c"]):
+            resolved.append(str(configs.find(arg)))
+        elif arg.startswith("--config="):
+            resolved += ["--config", str(configs.find(arg.removeprefix("--config=")))]
+        else:
+            resolved.append(arg)
+    return resolved
+
+
+def _run_folder(checkpoint: str | Path | None) -> Path | None:
+    """The folder of the run whose latest checkpoint this is. Any other starts a new folder."""
+    if checkpoint is None or Path(checkpoint).parts[-2:] != ("checkpoints", "last.ckpt"):
+        return None
+    folder = Path(checkpoint).absolute().parents[1]
+    return folder if (folder / "config.yaml").is_file() else None

@@ -1,0 +1,139 @@
+"""The predictive distribution that every model returns."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, constraints
+from torch.nn import functional as F
+
+from nf_uncertainty import information
+from nf_uncertainty.bijections import Units
+from nf_uncertainty.errors import InputError
+from nf_uncertainty.members import Members
+from nf_uncertainty.quantiles import quantiles
+
+
+class Prediction(NamedTuple):
+    """Summaries of each output (B, D), with std² = aleatoric_std² + epistemic_std².
+
+    `quantiles` has shape (levels, B, D).
+    """
+
+    mean: Tensor
+    std: Tensor
+    aleatoric_std: Tensor
+    epistemic_std: Tensor
+    quantiles: Tensor
+
+
+class Mixture(Distribution):
+    """An equal mixture of members, with batch shape (B,) and event shape (D,).
+
+    Args:
+        standard: The members, in standard units.
+        units: The map from the user's units to those. Without it they are the same.
+
+    Example:
+        Two members that never overlap leave one bit unknown.
+
+        >>> pair = Mixture(Members(torch.tensor([[[-9.0]], [[9.0]]]), torch.tensor(2.0)))
+        >>> pair.aleatoric(), pair.epistemic()
+        (tensor([2.1121]), tensor([0.6931]))
+    """
+
+    arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012
+    support = constraints.real_vector
+    has_rsample = True
+
+    def __init__(self, standard: Members, units: Units | None = None) -> None:
+        loc = standard.loc
+        if units is None:
+            ones = loc.new_ones(loc.shape[-1], dtype=torch.float64)
+            units = Units(0 * ones, ones, loc.dtype, loc.dtype)
+        self.standard, self.units = standard, units
+        super().__init__(loc.shape[1:2], loc.shape[2:], validate_args=False)
+
+    @cached_property
+    def members(self) -> Members:
+        """The members in the user's units, with batch shape (M, B)."""
+        return self.standard.in_units(self.units)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """Log densities (..., B) of targets (..., B, D)."""
+        value = torch.as_tensor(value, device=self.standard.loc.device)
+        if value.dim() < 2 or value.shape[-1:] != self.event_shape:
+            expected = f"(..., {self.batch_shape[0]}, {self.event_shape[0]})"
+            raise InputError(f"y must have shape {expected}, got {tuple(value.shape)}")
+        value = value.expand(*value.shape[:-2], *self.batch_shape, -1)
+        log_probs = self.members.log_prob(value.unsqueeze(-3))
+        return (log_probs.logsumexp(-2) - math.log(len(self.standard))).to(self.units.outer)
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Draws (*sample_shape, B, D) that carry gradients, each from a random member."""
+        members, samples = self.standard, math.prod(sample_shape)
+        count, rows, outputs = members.loc.shape
+        device = members.loc.device
+        if members.flow.shared:
+            chosen = torch.randint(count, (samples, rows, 1), device=device).expand(-1, -1, outputs)
+            loc, scale = members.loc.gather(0, chosen), members.scale.gather(0, chosen)
+            draws = members.flow.from_base(loc.addcmul(scale, torch.randn_like(loc))[:, None])[0]
+        else:
+            # All rows share one list of members, each row rotated by a shift of its own. Every
+            # member then has to draw only a little more than its share.
+            listed = torch.randint(count, (samples, 1), device=device)
+            turn = F.one_hot(listed[:, 0], count).cumsum(0).gather(1, listed) - 1
+            chosen = (listed + torch.randint(count, (rows,), device=device)) % count
+            pool = members.rsample((int(turn.max()) + 1,)).flatten(0, 1)
+            draws = pool.gather(0, (turn * count + chosen)[..., None].expand(-1, -1, outputs))
+        return self.units.from_base(draws)[0].reshape(*sample_shape, rows, outputs)
+
+    def aleatoric(self) -> Tensor:
+        """The mean entropy of the members without their ignorance (B,), in nats."""
+        entropy = self.standard.with_ignorance(None).entropy().mean(0)
+        return entropy.to(self.units.outer) - self.units.log_det
+
+    def epistemic(self, *, in_base: bool = True, samples: int | None = None) -> Tensor:
+        """Total less aleatoric entropy (B,), in nats.
+
+        Args:
+            in_base: Compare members that share a flow before that flow, which is cheaper and
+                gives the same mutual information.
+            samples: Use the paper's Monte Carlo estimator with this many draws.
+        """
+        members = self.standard
+        compared = members.base if in_base and members.flow.shared else members
+        if samples is None or len(members) == 1:
+            between = information.between_members(compared)
+        else:
+            between = information.sampled_between_members(compared, samples)
+        return (between + information.within_members(members)).to(self.units.outer)
+
+    def entropy(self) -> Tensor:
+        return self.aleatoric() + self.epistemic()
+
+    def summary(self, levels: Sequence[float] = ()) -> Prediction:
+        """The mean, the quantiles at `levels`, and the variance split by its total law."""
+        members = self.standard
+        means, variances = members.moments()
+        within = noise = variances.mean(0)
+        if members.ignorance is not None:
+            noise = torch.minimum(members.with_ignorance(None).variance.mean(0), within)
+        mean = means.mean(0)
+        # Squared deviations, since a difference of mean squares can round to below 0.
+        ignorance = (means - mean).square().mean(0) + (within - noise)
+        parts = torch.stack([noise + ignorance, noise, ignorance])
+        std, aleatoric, epistemic = (parts.sqrt() * self.units.scale).to(self.units.outer)
+        limits = self.units.from_base(quantiles(members, levels))[0]
+        return Prediction(self.units.from_base(mean)[0], std, aleatoric, epistemic, limits)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.units.from_base(self.standard.mean.mean(0))[0]
+
+    @property
+    def variance(self) -> Tensor:
+        return self.summary().std.square()

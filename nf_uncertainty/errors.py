@@ -1,0 +1,23 @@
+"""Errors that the user can mend. The command line prints them without a traceback."""
+
+
+class InputError(ValueError):
+    """Data, a setting or a file cannot be used; the message says why."""
+
+
+class NotFittedError(InputError, RuntimeError):
+    """A model was asked to predict before it was trained or loaded."""
+
+
+def require_at_least(minimum: float, **settings: float | None) -> None:
+    """Refuse any of the named settings that is below `minimum`. `None` passes."""
+    for name, value in settings.items():
+        if value is not None and not value >= minimum:
+            raise InputError(f"{name} must be at least {minimum}, got {value}")
+
+
+def require_one_of(choices: tuple[str, ...], **settings: str) -> None:
+    """Refuse any of the named settings that is not among `choices`."""
+    for name, value in settings.items():
+        if value not in choices:
+            raise InputError(f"{name} must be one of {', '.join(choices)}; got {value!r}")

@@ -1,0 +1,122 @@
+"""The members of an ensemble, as one batched distribution."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, constraints
+
+from nf_uncertainty import quadrature
+from nf_uncertainty.bijections import Bijection, Chain, Units
+
+HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+
+
+class Members(Distribution):
+    """M distributions for each of B rows: a diagonal Gaussian base, sent through a flow.
+
+    The batch shape is (M, B) and the event shape (D,).
+
+    Args:
+        loc: Means of the base (M, B, D).
+        noise: Its standard deviations without ignorance; broadcasts to `loc`.
+        flow: Maps from the targets to the base. Without any, the members are Gaussians.
+        ignorance: Variance added to the base that counts as epistemic.
+        spread: Sample variance of the members' centres in base units (B, D), for members
+            that do not differ by `loc`.
+    """
+
+    arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012
+    support = constraints.real_vector
+    has_rsample = True
+
+    def __init__(
+        self,
+        loc: Tensor,
+        noise: Tensor,
+        flow: Sequence[Bijection] = (),
+        *,
+        ignorance: Tensor | None = None,
+        spread: Tensor | None = None,
+    ) -> None:
+        self.loc, self.noise = loc, noise.expand_as(loc)
+        self.flow, self.ignorance, self._spread = Chain(*flow), ignorance, spread
+        self.scale = self.noise if ignorance is None else (self.noise.square() + ignorance).sqrt()
+        super().__init__(loc.shape[:2], loc.shape[2:], validate_args=False)
+
+    def __len__(self) -> int:
+        return len(self.loc)
+
+    @property
+    def spread(self) -> Tensor:
+        if self._spread is not None:
+            return self._spread
+        return (self.loc - self.loc.mean(0)).square().sum(0) / max(len(self) - 1, 1)
+
+    @property
+    def gaussian(self) -> bool:
+        return all(isinstance(step, Units) for step in self.flow.steps)
+
+    @property
+    def base(self) -> "Members":
+        """The same members without their flow."""
+        return Members(self.loc, self.noise, ignorance=self.ignorance)
+
+    def with_ignorance(self, ignorance: Tensor | None) -> "Members":
+        steps = self.flow.steps
+        return Members(self.loc, self.noise, steps, ignorance=ignorance, spread=self._spread)
+
+    def in_units(self, units: Units) -> "Members":
+        steps = (units, *self.flow.steps)
+        return Members(self.loc, self.noise, steps, ignorance=self.ignorance, spread=self._spread)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """Log densities (..., M, B) of targets (B, D), or (..., M, B, D) where M may be 1."""
+        z, log_det = self.flow.to_base(value if value.dim() > 2 else value[None])
+        normalizer = self.scale.log().sum(-1) + self.loc.shape[-1] * HALF_LOG_TAU
+        squares = ((z - self.loc) / self.scale).square()
+        # Summing over an axis of one is far slower than dropping it.
+        squares = squares.squeeze(-1) if squares.shape[-1] == 1 else squares.sum(-1)
+        return torch.add(log_det - normalizer, squares, alpha=-0.5)
+
+    def at(self, normal: Tensor) -> Tensor:
+        """The targets (..., M, B, D) that standard normal values stand for."""
+        return self.flow.from_base(self.loc.addcmul(self.scale, normal))[0]
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self.at(self.loc.new_empty(*sample_shape, *self.loc.shape).normal_())
+
+    def moments(self) -> tuple[Tensor, Tensor]:
+        """Each member's mean and variance (M, B, D): closed forms, or quadrature under a flow."""
+        steps = self.flow.steps
+        if steps and isinstance(units := steps[0], Units):
+            standard = Members(self.loc, self.noise, steps[1:], ignorance=self.ignorance)
+            mean, variance = standard.moments()
+            return units.from_base(mean)[0], (variance * units.scale.square()).to(units.outer)
+        if not steps:
+            return self.loc, self.scale.square()
+        points, weights = quadrature.rule(quadrature.FINE, self.loc)
+        values, weights = self.at(points), weights[..., None]
+        mean = (weights * values).sum(0)
+        return mean, (weights * (values - mean).square()).sum(0)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.moments()[0]
+
+    @property
+    def variance(self) -> Tensor:
+        return self.moments()[1]
+
+    def base_entropy(self) -> Tensor:
+        """½ log det(2πeΣ) of each member's base (M, B)."""
+        return self.scale.log().sum(-1) + self.loc.shape[-1] * (HALF_LOG_TAU + 0.5)
+
+    def entropy(self, points: int = quadrature.FINE) -> Tensor:
+        """Each member's entropy (M, B): the base's, less the expected log |det dz/dy|."""
+        if self.gaussian:
+            return self.base_entropy() - self.flow.from_base(self.loc)[1]
+        normal, weights = quadrature.rule(points, self.loc)
+        _, log_det = self.flow.from_base(self.loc.addcmul(self.scale, normal))
+        return self.base_entropy() - (weights * log_det).sum(0)

@@ -1,0 +1,170 @@
+"""The paper's metrics, and a few that stay valid where they fail, as torchmetrics.
+
+Each is a mean over rows, so its value does not depend on how the rows are batched.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torchmetrics import Metric
+
+from nf_uncertainty.errors import InputError
+
+
+class RowMean(Metric):
+    """The float64 mean of the values that `update` adds. It is NaN if there are none."""
+
+    full_state_update = False
+    total: Tensor
+    count: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_state("total", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
+        self.add_state("count", torch.zeros((), dtype=torch.int64), dist_reduce_fx="sum")
+
+    def add(self, values: Tensor) -> None:
+        self.total += values.double().sum().to(self.device)
+        self.count += values.numel()
+
+    def compute(self) -> Tensor:
+        return self.total / self.count
+
+
+class LogLikelihood(RowMean):
+    """The mean log density; given the targets' `ranges`, as if they were scaled to [0, 1]."""
+
+    higher_is_better = True
+
+    def update(self, log_prob: Tensor, ranges: Tensor | None = None) -> None:
+        self.add(log_prob if ranges is None else log_prob + ranges.log().sum().to(log_prob))
+
+
+class SampleError(RowMean):
+    """The mean of |sample - y|, which the paper's Table 3 calls RMSE."""
+
+    higher_is_better = False
+
+    def update(self, samples: Tensor, y: Tensor) -> None:
+        """Add model samples (S, B, D) and targets (B, D)."""
+        self.add((samples - y).abs().mean(0))
+
+
+class RMSE(RowMean):
+    """The root mean squared error of the predictive mean, estimated from samples."""
+
+    higher_is_better = False
+
+    def update(self, samples: Tensor, y: Tensor) -> None:
+        """Add model samples (S, B, D) and targets (B, D)."""
+        errors = (samples - y).double()
+        mean = errors.mean(0)
+        # The samples' own noise would add variance / S.
+        noise = (errors - mean).square().mean(0) / (len(samples) - 1)
+        self.add(mean.square() - noise)
+
+    def compute(self) -> Tensor:
+        return super().compute().clamp_min(0).sqrt()
+
+
+class Coverage(RowMean):
+    """How often a target lies in the central interval of its samples that should hold `level`."""
+
+    def __init__(self, level: float = 0.9) -> None:
+        super().__init__()
+        self.tail = (1 - level) / 2
+
+    def update(self, samples: Tensor, y: Tensor) -> None:
+        """Add model samples (S, B, D) and targets (B, D)."""
+        rank = math.floor(self.tail * (len(samples) + 1) + 1e-9)
+        if rank < 1:
+            needed = math.ceil(1 / self.tail - 1 - 1e-9)
+            raise InputError(f"this interval needs {needed} samples, got {len(samples)}")
+        self.add(((samples <= y).sum(0) >= rank) & ((samples >= y).sum(0) >= rank))
+
+
+class NearestNeighbourKL(RowMean):
+    """KL(true ‖ model) from samples: D mean log(ν / ρ) + log(m / (n - 1)).
+
+    ρ is the distance from one of the n true samples to the next, and ν that to the nearest of the
+    m model samples (Wang, Kulkarni and Verdú, 2009). A row whose true samples repeat has no
+    finite estimate and is left out; `count` tells how many rows remain.
+    """
+
+    higher_is_better = False
+
+    def update(self, samples: Tensor, true: Tensor) -> None:
+        """Add model samples (m, B, D) and true samples (n, B, D)."""
+        resolution = torch.finfo(samples.dtype).eps / 4
+        model, truth = _by_row(samples), _by_row(true)
+        rho, nu = _nearest_1d(truth, model) if true.shape[-1] == 1 else _nearest(truth, model)
+        # Two samples that round to one number are still a rounding error apart.
+        nu = nu.where(nu > 0, resolution * truth.abs().amax((1, 2))[:, None])
+        estimates = true.shape[-1] * (nu / rho).log().mean(1)
+        self.add(estimates[(rho > 0).all(1)] + math.log(len(samples) / (len(true) - 1)))
+
+
+class QuadratureKL(RowMean):
+    """KL(true ‖ model) from both log densities at the true distribution's quadrature points."""
+
+    higher_is_better = False
+
+    def update(self, log_prob: Tensor, true_log_prob: Tensor, weights: Tensor) -> None:
+        """Add log densities (points, B) and weights (points, 1) that sum to 1."""
+        self.add((weights * (true_log_prob - log_prob)).sum(0))
+
+
+class EnergyDistance(RowMean):
+    """2 E|X - Y| - E|X - X'| - E|Y - Y'|, unbiased. It is valid for point masses too."""
+
+    higher_is_better = False
+
+    def update(self, samples: Tensor, true: Tensor) -> None:
+        """Add model samples (m, B, D) and true samples (n, B, D)."""
+        model, truth = _by_row(samples), _by_row(true)
+        m, n = len(samples), len(true)
+        within_model, within_truth = _pair_sum(model), _pair_sum(truth)
+        across = _pair_sum(torch.cat([model, truth], 1)) - within_model - within_truth
+        self.add(
+            2 * (across / (m * n) - within_model / (m * (m - 1)) - within_truth / (n * (n - 1)))
+        )
+
+
+def _by_row(samples: Tensor) -> Tensor:
+    return samples.detach().cpu().double().transpose(0, 1).contiguous()
+
+
+def _sorted(points: Tensor) -> Tensor:
+    """Sort (B, S, 1) into (B, S). numpy's vectorised sort is many times faster than torch's."""
+    values = points[..., 0].numpy().copy()
+    values.sort(1)
+    return torch.from_numpy(values)
+
+
+def _nearest_1d(truth: Tensor, model: Tensor) -> tuple[Tensor, Tensor]:
+    truth, model = _sorted(truth), F.pad(_sorted(model), (1, 1), value=math.inf)
+    gaps = F.pad(truth.diff(dim=1), (1, 1), value=math.inf)
+    place = torch.searchsorted(model[:, 1:-1].contiguous(), truth)
+    below, above = model.gather(1, place) - truth, model.gather(1, place + 1) - truth
+    return torch.minimum(gaps[:, :-1], gaps[:, 1:]), torch.minimum(below.abs(), above.abs())
+
+
+def _nearest(truth: Tensor, model: Tensor) -> tuple[Tensor, Tensor]:
+    from scipy.spatial import KDTree
+
+    rho, nu = torch.empty(2, *truth.shape[:2], dtype=torch.float64)
+    for row, (true, sampled) in enumerate(zip(truth.numpy(), model.numpy(), strict=True)):
+        rho[row] = torch.from_numpy(KDTree(true).query(true, [2])[0][:, 0])
+        nu[row] = torch.from_numpy(KDTree(sampled).query(true)[0])
+    return rho, nu
+
+
+def _pair_sum(points: Tensor) -> Tensor:
+    """The sum of distances over all pairs in each row of (B, S, D)."""
+    count = points.shape[1]
+    if points.shape[-1] == 1:
+        pairs = torch.arange(1, count, dtype=points.dtype)
+        return _sorted(points).diff(dim=1) @ (pairs * (count - pairs))
+    return torch.stack([torch.pdist(row).sum() for row in points])

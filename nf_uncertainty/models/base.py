@@ -1,0 +1,236 @@
+"""The Lightning steps, written once for all models."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from nf_uncertainty import checkpoints, training
+from nf_uncertainty.arrays import Rows, as_rows
+from nf_uncertainty.distributions import Prediction
+from nf_uncertainty.errors import InputError, require_at_least
+from nf_uncertainty.evaluation import RowScores, truth_scores
+from nf_uncertainty.members import Members
+from nf_uncertainty.models.predictor import PredictiveModel
+from nf_uncertainty.schedule import Cycle, HoldOut, Search
+from nf_uncertainty.seeding import new_seed, reseed, seeded
+
+MAX_GRADIENT_NORM = 5.0
+STEPS_WITHOUT_HOLD_OUT = 300
+
+
+class UncertaintyModel(PredictiveModel):
+    """A model of p(y | x). A subclass defines `build` and `members`, and nothing else.
+
+    Args:
+        lr: AdamW's highest learning rate.
+        weight_decay: AdamW's weight decay at 200 rows. Like a prior, it fades as rows are added.
+        anneal: Let the learning rate fall to 0 over each round or cycle.
+        widening: How strongly members widen away from the training inputs; 0 turns it off.
+        samples: Estimate the epistemic term as the paper does, from this many draws per row.
+    """
+
+    round_steps: ClassVar[tuple[int, int]] = (500, 100)
+    """Optimizer steps in the first round of active learning, and in each later one."""
+    fit_steps: ClassVar[int | None] = None
+    """Optimizer steps of an ordinary fit. `None` finds them on held-out rows."""
+
+    def __init__(
+        self,
+        lr: float = 0.01,
+        weight_decay: float = 0.015,
+        anneal: bool = True,
+        widening: float = 1.0,
+        samples: int | None = None,
+    ) -> None:
+        super().__init__(widening, samples)
+        require_at_least(0, lr=lr, weight_decay=weight_decay)
+        self.save_hyperparameters(ignore="transform", logger=False)
+        self.lr, self.weight_decay, self.anneal = lr, weight_decay, anneal
+        self.train_count = 0
+        self._cycle: Cycle | None = None
+        self._resumed: dict[str, Any] | None = None
+        self._rows: Rows | None = None
+        self._hold_out: HoldOut | None = None
+        self._losses: list[Tensor] = []
+
+    def loss(self, members: Members, y: Tensor) -> Tensor:
+        """Each member's loss (M, B) on standardised targets (B, D)."""
+        return -members.log_prob(y)
+
+    def batch_loss(self, batch: Rows, held_out: Tensor | None = None) -> Tensor:
+        """The mean loss when each member draws its own rows from `batch`, with replacement."""
+        x, y = self._standard(batch)
+        losses = self.loss(self.members(x), y)
+        if len(losses) > 1:
+            drawn = torch.randint(len(x), losses.shape, device=losses.device)
+            counts = torch.zeros_like(losses).scatter_add_(1, drawn, torch.ones_like(losses))
+            losses = losses * counts
+        return (losses if held_out is None else losses.masked_fill(held_out, 0)).mean()
+
+    def start_round(self, x: Tensor, y: Tensor) -> None:
+        """Train on these rows for exactly one epoch. `ActiveLearning` calls this every round."""
+        self.adapt(Rows(x, y))
+        steps = self.trainer.num_training_batches / self.trainer.accumulate_grad_batches
+        self._cycle = Cycle(self.global_step, math.ceil(steps))
+
+    def adapt(self, rows: Rows) -> None:
+        """Take the sizes, the scaling and the reach of the data from the training rows."""
+        self._ensure_built(rows.x.shape[1], rows.y.shape[1])
+        rows = Rows(rows.x.to(self.device), rows.y.to(self.device))
+        self.x_scaler.fit(rows.x)
+        self.y_scaler.fit(rows.y)
+        self.observe(*self._standard(rows))
+        self.train_count = len(rows.x)
+
+    def setup(self, stage: str) -> None:
+        training.prepare(self.trainer)
+        if stage == "fit":
+            self._rows = training.read_rows(self.trainer)
+            self._cycle = self._resumed = self._hold_out = None
+            self._ensure_built(self._rows.x.shape[1], self._rows.y.shape[1])
+            self.train()
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return training.optimizer(self, self.lr)
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: torch.optim.Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        if gradient_clip_val is None:
+            training.clip_gradients(optimizer, MAX_GRADIENT_NORM)
+        else:
+            super().configure_gradient_clipping(
+                optimizer, gradient_clip_val, gradient_clip_algorithm
+            )
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if self._cycle is None:
+            self._begin_search()
+        assert self._cycle is not None
+        rate = self._cycle.rate(self.global_step) if self.anneal else 1.0
+        self.tune(self.trainer.optimizers[0], rate)
+
+    def tune(self, optimizer: torch.optim.Optimizer, rate: float) -> None:
+        """Set the next step's learning rate to the share `rate`, and its weight decay."""
+        decay = self.weight_decay * (200 / max(self.train_count, 10)) ** 1.2
+        for group in optimizer.param_groups:
+            group["lr"] = self.lr * rate
+            group["weight_decay"] = decay * group.get("decay", 1.0)
+
+    def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
+        rows = training.as_batch(batch)
+        loss = self.batch_loss(rows, self._hold_out(rows.x) if self._hold_out else None)
+        self._losses.append(loss.detach())
+        return loss
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        assert self._cycle is not None
+        cycle_over = self.global_step >= self._cycle.end
+        if not self.fitted:
+            self.fitted = True
+        if cycle_over or self.trainer.is_last_batch:
+            training.require_finite(self)
+        if cycle_over and isinstance(self._cycle, Search):
+            self._end_cycle(self._cycle)
+
+    def on_train_epoch_end(self) -> None:
+        if self._losses:
+            loss = torch.stack(self._losses).mean() + self.y_scaler.scale.log().sum()
+            self.log("train_loss", loss.float())
+            self._losses.clear()
+        if isinstance(self._cycle, Search):
+            reseed(self._cycle.seed, self.global_step, device=self.device)
+
+    def teardown(self, stage: str) -> None:
+        self._rows = self._hold_out = None
+        self.eval()
+
+    def _begin_search(self) -> None:
+        """Start, or take up again, a fit that stops by itself."""
+        # A data module may have restored its rows from the checkpoint since `setup`.
+        rows = getattr(self.trainer.datamodule, "labelled", None) or self._rows  # type: ignore[attr-defined]
+        assert rows is not None
+        self._rows = rows = Rows(rows.x.to(self.device), rows.y.to(self.device))
+        self.adapt(rows)
+        seed = self._resumed["seed"] if self._resumed else new_seed()
+        hold_out = HoldOut(rows.x, seed)
+        if self._resumed:
+            search = Search(**self._resumed)
+            reseed(seed, self.global_step, device=self.device)
+        else:
+            fixed = self.fit_steps or (None if hold_out.possible else STEPS_WITHOUT_HOLD_OUT)
+            limit = self.trainer.estimated_stepping_batches
+            search = Search.begin(self.global_step, limit, seed, fixed)
+        self._cycle = search
+        if not search.final:
+            self._hold_out = hold_out
+            self.observe(*self._standard(rows.take(~hold_out(rows.x))))
+
+    def _end_cycle(self, search: Search) -> None:
+        if search.final:
+            self.trainer.should_stop = True
+            return
+        assert self._rows is not None and self._hold_out is not None
+        loss = -self.log_prob(*self._rows.take(self._hold_out(self._rows.x))).mean()
+        loss = self.trainer.strategy.reduce(loss)
+        weights = dict(self.named_parameters())
+        search.advance(float(loss), weights, self.trainer.estimated_stepping_batches)
+        if search.final:
+            self.load_state_dict(self.state_dict() | search.best_weights)
+            search.best_weights, self._hold_out = {}, None
+            self.adapt(self._rows)
+
+    def validation_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
+        if self.trainer.sanity_checking:
+            return
+        loss = -self.log_prob(*batch).mean()
+        self.log("val_loss", loss, batch_size=len(batch[0]), prog_bar=True, sync_dist=True)
+
+    def on_test_epoch_start(self) -> None:
+        labelled = getattr(self.trainer.datamodule, "labelled", None)  # type: ignore[attr-defined]
+        self._scores = RowScores(labelled.y if labelled else None)
+
+    def test_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
+        with seeded(batch_idx, device=self.device):
+            self._scores.update(self, as_rows(batch[0], batch[1], self._fitted_sizes()))
+
+    def on_test_epoch_end(self) -> None:
+        scores = self._scores.compute()
+        if truth := getattr(self.trainer.datamodule, "truth", None):  # type: ignore[attr-defined]
+            with seeded(0, 0, device=self.device):
+                scores = truth_scores(self, truth, self.device) | scores
+        self.log_dict({name: float(value) for name, value in scores.items()})
+
+    def predict_step(self, batch: Tensor | Sequence[Tensor], batch_idx: int = 0) -> Prediction:
+        return self.predict(batch if isinstance(batch, Tensor) else batch[0])
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["hyper_parameters"] = training.plain(dict(self.hparams))
+        checkpoint[checkpoints.KEY] = {
+            "format": checkpoints.FORMAT,
+            "class": type(self).__name__,
+            "built_in": type(self).__module__.startswith("nf_uncertainty."),
+            "double": self.dtype == torch.float64,
+            "search": asdict(self._cycle) if isinstance(self._cycle, Search) else None,
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        header = checkpoints.header(checkpoint)
+        if header["class"] != type(self).__name__:
+            raise InputError(
+                f"the checkpoint holds a {header['class']}, not a {type(self).__name__}"
+            )
+        own, saved = training.plain(dict(self.hparams)), checkpoint["hyper_parameters"]
+        for name in own.keys() & saved.keys() - training.FREE_SETTINGS:
+            if own[name] != saved[name]:
+                raise InputError(
+                    f"the checkpoint has {name}={saved[name]}, but the model {own[name]}"
+                )
+        self._resumed = header["search"]

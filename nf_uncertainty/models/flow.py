@@ -1,0 +1,162 @@
+"""Berry and Meger's flow ensembles, and the single flow that they are compared with."""
+
+import math
+from functools import partial
+from typing import Any, ClassVar, Literal
+
+import torch
+from nflows.transforms import Transform
+from torch import Tensor, nn
+
+from nf_uncertainty.arrays import Array
+from nf_uncertainty.bijections import Affine, Bijection
+from nf_uncertainty.distributions import Mixture
+from nf_uncertainty.errors import InputError, require_at_least, require_one_of
+from nf_uncertainty.flows import SplineFlow, TransformFlow
+from nf_uncertainty.members import Members
+from nf_uncertainty.models.ensemble import Ensemble
+from nf_uncertainty.splines import SPLINES
+
+MAX_BINS = 128
+SPLINE_DECAY = 25.0
+
+
+class FlowEnsemble(Ensemble):
+    """A conditional affine map around conditional splines.
+
+    The affine map carries location, scale and the correlation between outputs. The splines add
+    what is not Gaussian, and strong weight decay keeps them plain where data is thin.
+
+    Args:
+        spline: The kind of spline; the paper's is cubic.
+        bins: Pieces in each spline.
+        bound: Where the splines turn linear, in units of the affine map's scale.
+        layers: Splines that each output passes through.
+        transform: An nflows transform to use instead of the splines. It gets D features and the
+            K standardised inputs as context, and is copied, not trained in place.
+    """
+
+    shares_flow: ClassVar[bool]
+
+    def __init__(
+        self,
+        spline: Literal["rational_quadratic", "cubic"] = "rational_quadratic",
+        bins: int = 8,
+        bound: float = 5.5,
+        layers: int = 1,
+        transform: Transform | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require_one_of(tuple(SPLINES), spline=spline)
+        require_at_least(1, layers=layers, bound=bound)
+        if not 2 <= bins <= MAX_BINS:
+            raise InputError(f"bins must be from 2 to {MAX_BINS}, got {bins}")
+        self.spline_settings = SPLINES[spline], bins, bound, layers
+        # In a list, so that this template is not registered as a submodule.
+        self._transform = [transform]
+
+    def build(self, inputs: int, outputs: int) -> None:
+        self.head = self.make_head(inputs, outputs, outputs * (outputs - 1) // 2)
+        self.flow: nn.Module
+        if (transform := self._transform[0]) is not None:
+            copies = 1 if self.shares_flow else self.member_count
+            self.flow = TransformFlow(transform, copies, inputs, outputs)
+        else:
+            options: dict[str, Any] = {"output_gain": 0.01, "decay": SPLINE_DECAY}
+            network = partial(self.network, units=[32, 32], shared=self.shares_flow, **options)
+            self.flow = SplineFlow(inputs, outputs, network, *self.spline_settings)
+
+    def affine(self, loc: Tensor, scale: Tensor, below_diagonal: Tensor) -> Affine:
+        outputs = loc.shape[-1]
+        if outputs == 1:
+            return Affine(loc, scale)
+        mixing = torch.diag_embed(torch.ones_like(loc))
+        row, column = torch.tril_indices(outputs, outputs, -1, device=loc.device)
+        mixing[..., row, column] = below_diagonal
+        return Affine(loc, scale, mixing)
+
+    def steps(self, affine: Affine, x: Tensor) -> list[Bijection]:
+        """The whole flow. Training blurs the targets a little, so splines cannot spike at them."""
+        if self.training:
+            blur = torch.randn_like(affine.loc[0]) / math.sqrt(max(self.train_count, 25))
+            return [_Blurred(affine.loc, affine.scale, affine.mixing, blur), self.flow(x)]
+        return [affine, self.flow(x)]
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        splines = "flow.networks.0.weight" in checkpoint["state_dict"]
+        if splines != (self._transform[0] is None):
+            raise InputError(
+                "the checkpoint was trained with the built-in splines, not a transform"
+                if splines
+                else "the checkpoint was trained with your own transform: pass it as transform="
+            )
+
+
+class _Blurred(Affine):
+    def __init__(self, loc: Tensor, scale: Tensor, mixing: Tensor | None, blur: Tensor) -> None:
+        super().__init__(loc, scale, mixing)
+        self.blur = blur
+
+    def to_base(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        z, log_det = super().to_base(y)
+        return z + self.blur, log_det
+
+
+class NflowsBase(FlowEnsemble):
+    """Members differ in their Gaussian base and share one flow.
+
+    The flow's affine map is that of the mean member, so the bases hold how each member departs
+    from it.
+
+    Args:
+        space: Where to compare the members. The result is the same, and `base` is faster.
+    """
+
+    shares_flow = True
+
+    def __init__(self, space: Literal["base", "output"] = "base", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        require_one_of(("base", "output"), space=space)
+        self.compare_in_base = space == "base"
+
+    def members(self, x: Tensor) -> Members:
+        loc, scale, below_diagonal = self.head(x)
+        middle = loc.mean(0, keepdim=True), scale.mean(0, keepdim=True)
+        affine = self.affine(*middle, below_diagonal.mean(0, keepdim=True))
+        return Members(affine.whiten(loc - affine.loc), scale / affine.scale, self.steps(affine, x))
+
+    def base_entropy(self, x: Array) -> Tensor:
+        """The members' mean ½ log det(2πeΣ) in base space (B,): the paper's Eq. 12 with its e."""
+
+        def score(mixture: Mixture) -> Tensor:
+            return mixture.standard.with_ignorance(None).base_entropy().mean(0)
+
+        return torch.cat(self._in_chunks(score, 1, x))
+
+
+class NflowsOut(FlowEnsemble):
+    """Members differ in their flows and share one standard normal base."""
+
+    shares_flow = False
+
+    def members(self, x: Tensor) -> Members:
+        affine = self.affine(*self.head(x))
+        spread = None
+        if not self.training:
+            offsets = affine.whiten(affine.loc - affine.loc.mean(0))
+            spread = offsets.square().sum(0) / max(len(offsets) - 1, 1)
+        zeros = torch.zeros_like(affine.loc)
+        return Members(zeros, zeros.new_ones(()), self.steps(affine, x), spread=spread)
+
+
+class Nflows(NflowsOut):
+    """One flow. Its epistemic term is 0, so it acquires by total entropy."""
+
+    default_criterion = "total"
+
+    def __init__(self, members: Literal[1] = 1, **kwargs: Any) -> None:
+        if members != 1:
+            raise InputError(f"Nflows has one member, got members={members}: use NflowsOut")
+        super().__init__(members=1, **kwargs)

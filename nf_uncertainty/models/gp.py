@@ -1,0 +1,97 @@
+"""The exact Gaussian process."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nf_uncertainty.arrays import Rows
+from nf_uncertainty.errors import InputError
+from nf_uncertainty.members import HALF_LOG_TAU, Members
+from nf_uncertainty.models.base import UncertaintyModel
+from nf_uncertainty.nn import Stored
+
+MAX_CELLS = 2 * 10**8
+STEP_ROWS = 512
+MIN_NOISE = 1e-6
+
+
+class GP(UncertaintyModel):
+    """An exact GP for each output, with a constant mean and an RBF kernel, in float64.
+
+    Its latent variance is the ignorance, so epistemic is Σ ½ log(1 + latent / noise variance).
+    A step on the hyperparameters takes at most 512 random rows; the posterior takes all.
+    """
+
+    round_steps = (100, 5)
+    fit_steps = 150
+
+    def __init__(self, lr: float = 0.2, **kwargs: Any) -> None:
+        super().__init__(lr=lr, **kwargs)
+        self._posterior: tuple[Tensor, Tensor, Tensor] | None = None
+
+    def build(self, inputs: int, outputs: int) -> None:
+        import gpytorch as gp
+
+        batch = torch.Size([outputs])
+        self.train_x, self.train_y = Stored(torch.float64), Stored(torch.float64)
+        self.mean = gp.means.ConstantMean(batch_shape=batch).double()
+        rbf = gp.kernels.RBFKernel(ard_num_dims=inputs, batch_shape=batch)
+        self.kernel = gp.kernels.ScaleKernel(rbf, batch_shape=batch).double()
+        floor = gp.constraints.GreaterThan(MIN_NOISE)
+        self.likelihood = gp.likelihoods.GaussianLikelihood(
+            batch_shape=batch, noise_constraint=floor
+        )
+        self.likelihood.double().noise = 0.1
+        rbf.lengthscale = 0.5 * inputs**0.5
+
+    def observe(self, x: Tensor, y: Tensor) -> None:
+        outputs = y.shape[1]
+        if len(x) ** 2 * outputs > MAX_CELLS:
+            limit = int((MAX_CELLS / outputs) ** 0.5)
+            raise InputError(
+                f"GP takes at most {limit} rows with {outputs} output(s), got {len(x)}"
+            )
+        self.train_x.set(x)
+        self.train_y.set(y)
+        self._posterior = None
+
+    def batch_loss(self, batch: Rows, held_out: Tensor | None = None) -> Tensor:
+        """The negative log marginal likelihood per row. It is joint, so `batch` has no part."""
+        x, y = self.train_x.rows, self.train_y.rows
+        rows = torch.randperm(len(x), device=x.device)[:STEP_ROWS]
+        root, whitened = self._factor(x[rows], y[rows])
+        log_det = root.diagonal(dim1=1, dim2=2).log().sum()
+        return (whitened.square().sum() / 2 + log_det) / len(rows) + y.shape[1] * HALF_LOG_TAU
+
+    def members(self, x: Tensor) -> Members:
+        root, whitened = self._cached_factor()
+        x = x.double()
+        cross = self.kernel(self.train_x.rows, x).to_dense()
+        explained = torch.linalg.solve_triangular(root, cross, upper=False)
+        loc = self.mean(x) + (whitened.mT @ explained).squeeze(1)
+        latent = (self.kernel.outputscale[:, None] - explained.square().sum(1)).clamp_min(0)
+        return Members(loc.T[None], self.likelihood.noise.sqrt().T, ignorance=latent.T)
+
+    def _factor(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """L with L Lᵀ = K + σ² I, and L⁻¹ (y - mean).
+
+        gpytorch's own solver would turn to random iterations above 800 rows.
+        """
+        noise = torch.diag_embed(self.likelihood.noise.expand(-1, len(x)))
+        root = torch.linalg.cholesky(self.kernel(x).to_dense() + noise)
+        residual = (y.T - self.mean(x))[..., None]
+        return root, torch.linalg.solve_triangular(root, residual, upper=False)
+
+    def _cached_factor(self) -> tuple[Tensor, Tensor]:
+        key = torch.cat([parameter.detach().flatten() for parameter in self.parameters()])
+        cached = self._posterior
+        if cached is None or cached[0].device != key.device or not cached[0].equal(key):
+            # Tensors made in inference mode could not take part in a later backward pass.
+            with torch.inference_mode(False), torch.no_grad():
+                cached = self._posterior = key, *self._factor(self.train_x.rows, self.train_y.rows)
+        return cached[1], cached[2]
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        self._posterior = None
+        return super().load_state_dict(*args, **kwargs)

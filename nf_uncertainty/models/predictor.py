@@ -1,0 +1,167 @@
+"""A model as its user sees it: checked inputs, the user's units and bounded memory."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from torch import Tensor
+
+from nf_uncertainty import quadrature
+from nf_uncertainty.arrays import Array, Rows, as_rows, as_table
+from nf_uncertainty.bijections import Units
+from nf_uncertainty.distributions import Mixture, Prediction
+from nf_uncertainty.errors import InputError, NotFittedError, require_at_least
+from nf_uncertainty.members import Members
+from nf_uncertainty.nn import evaluating
+from nf_uncertainty.scaling import Scaler
+from nf_uncertainty.widening import Novelty
+
+# Chunks of about this many numbers stay in a CPU's cache. A GPU wants far larger ones.
+CHUNK = 2**19
+MAX_CHUNK_ROWS = 4096
+GPU_FACTOR = 32
+FAR = 1e6
+
+
+class PredictiveModel(LightningModule, ABC):
+    """The predicting half of `UncertaintyModel`."""
+
+    def __init__(self, widening: float, samples: int | None) -> None:
+        super().__init__()
+        require_at_least(0, widening=widening)
+        require_at_least(2, samples=samples)
+        self.widening, self.samples = widening, samples
+        self.sizes: tuple[int, int] | None = None
+        self.fitted = False
+        self.compare_in_base = True
+        self.member_count = 1
+
+    @abstractmethod
+    def build(self, inputs: int, outputs: int) -> None:
+        """Create the layers for K `inputs` and D `outputs`."""
+
+    @abstractmethod
+    def members(self, x: Tensor) -> Members:
+        """The members' distributions of standardised targets, given standardised x (B, K)."""
+
+    def forward(self, x: Array) -> Mixture:
+        """The predictive distribution at x (B, K). Unlike the methods below, it keeps gradients."""
+        with evaluating(self):
+            return self._mixture(as_table("x", x, self._fitted_sizes()[0]))
+
+    def log_prob(self, x: Array, y: Array) -> Tensor:
+        """The log density (B,) of each target y (B, D) given its x."""
+        rows = as_rows(x, y, self._fitted_sizes())
+        return torch.cat(self._in_chunks(Mixture.log_prob, 1, *rows))
+
+    def sample(self, x: Array, n: int = 1) -> Tensor:
+        """`n` draws (n, B, D) for each row of x."""
+        require_at_least(1, n=n)
+        return torch.cat(self._in_chunks(lambda p: p.rsample((n,)), n / self.member_count, x), 1)
+
+    def aleatoric(self, x: Array) -> Tensor:
+        """The noise (B,) in nats: the members' mean entropy, in the units of y."""
+        return torch.cat(self._in_chunks(Mixture.aleatoric, quadrature.FINE, x))
+
+    def epistemic(self, x: Array) -> Tensor:
+        """The ignorance (B,) in nats: total less aleatoric entropy. It has no unit."""
+        points = self.samples or quadrature.COARSE * self.member_count
+
+        def score(mixture: Mixture) -> Tensor:
+            return mixture.epistemic(in_base=self.compare_in_base, samples=self.samples)
+
+        return torch.cat(self._in_chunks(score, points, x))
+
+    def disagreement(self, x: Array) -> Tensor:
+        """The squared spread of the members (B,) in units of their noise. It never saturates."""
+
+        def score(mixture: Mixture) -> Tensor:
+            members = mixture.standard
+            return (members.spread / members.noise.square().mean(0)).sum(-1)
+
+        return torch.cat(self._in_chunks(score, 1, x))
+
+    def predict(self, x: Array, quantiles: Sequence[float] = (0.05, 0.95)) -> Prediction:
+        """The mean, the split standard deviation and the quantiles of each output."""
+        levels = [float(level) for level in quantiles]
+        parts = self._in_chunks(lambda p: p.summary(levels), quadrature.FINE, x)
+        return Prediction(*(torch.cat(field, -2) for field in zip(*parts, strict=True)))
+
+    def predictive_members(self, x: Tensor) -> Members:
+        """`members`, each widened by their spread.
+
+        On the data that makes the variance between members their sample variance. Away from it
+        the factor grows with `Novelty`.
+        """
+        members = self.members(x)
+        if len(members) == 1 or not self.widening:
+            return members
+        gain = 1 / len(members) + self.widening * self.novelty(x)[:, None]
+        own = 0 if members.ignorance is None else members.ignorance
+        return members.with_ignorance(own + gain * members.spread)
+
+    def observe(self, x: Tensor, y: Tensor) -> None:
+        """Take note of the standardised training rows, before training on them."""
+        if self.widening:
+            self.novelty.fit(x)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
+        self._ensure_built(*(len(state_dict[f"{name}_scaler.center"]) for name in "xy"))
+        result = super().load_state_dict(state_dict, *args, **kwargs)
+        self.fitted = True
+        return result
+
+    def _ensure_built(self, inputs: int, outputs: int) -> None:
+        if self.sizes is None:
+            self.x_scaler, self.y_scaler = Scaler(inputs), Scaler(outputs)
+            self.novelty = Novelty()
+            self.build(inputs, outputs)
+            if self.dtype == torch.float64:
+                self.double()
+            self.to(self.device)
+            self.sizes = inputs, outputs
+        elif self.sizes != (inputs, outputs):
+            raise InputError(
+                f"the model has {self.sizes[0]} inputs and {self.sizes[1]} outputs, "
+                f"but got {inputs} and {outputs}"
+            )
+
+    def _fitted_sizes(self) -> tuple[int, int]:
+        if not self.fitted or self.sizes is None:
+            raise NotFittedError(
+                f"this {type(self).__name__} is not fitted: call Trainer().fit(model, data), "
+                "or load a checkpoint"
+            )
+        return self.sizes
+
+    def _standard_x(self, x: Tensor) -> Tensor:
+        # Beyond this bound nothing is known anyway, and squares would overflow.
+        return self.x_scaler(x).clamp(-FAR, FAR).to(self.dtype)
+
+    def _standard(self, rows: Rows) -> Rows:
+        return Rows(self._standard_x(rows.x), self.y_scaler(rows.y).to(self.dtype))
+
+    def _mixture(self, x: Tensor) -> Mixture:
+        members = self.predictive_members(self._standard_x(x.to(self.device)))
+        double = self.y_scaler.was_double or torch.float64 in (x.dtype, self.dtype)
+        outer = torch.float64 if double else torch.float32
+        units = Units(self.y_scaler.center, self.y_scaler.scale, members.loc.dtype, outer)
+        return Mixture(members, units)
+
+    def _in_chunks(
+        self, function: Callable[..., Any], points: float, x: Array, *rest: Tensor
+    ) -> list[Any]:
+        """Apply `function` to the mixture of each chunk of x, and the same chunk of `rest`.
+
+        Args:
+            points: How many points `function` evaluates for each member and row.
+        """
+        inputs, outputs = self._fitted_sizes()
+        table = as_table("x", x, inputs)
+        rows = min(CHUNK / (max(points, 1) * self.member_count * outputs), MAX_CHUNK_ROWS)
+        rows = max(1, int(rows * (1 if self.device.type == "cpu" else GPU_FACTOR)))
+        chunks = zip(*(values.split(rows) for values in (table, *rest)), strict=True)
+        with torch.no_grad(), evaluating(self):
+            return [function(self._mixture(chunk), *others) for chunk, *others in chunks]

@@ -1,0 +1,40 @@
+"""Fixed points for expectations under a standard normal.
+
+Every row gets the same points, so a result depends on neither the call nor the batch.
+"""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+COARSE = 48
+"""Points per member for the epistemic term, whose cost grows with the square of the members."""
+FINE = 256
+"""Points per member for entropies and moments."""
+
+STRETCH = 1.4
+
+
+def rule(count: int, like: Tensor) -> tuple[Tensor, Tensor]:
+    """Points (count, M, 1, D) and weights (count, M, 1) for members shaped `like` (M, B, D).
+
+    Each member gets other points, so that the errors of similar members cancel in their mean.
+    """
+    points, weights = _rule(count, len(like), like.shape[-1])
+    return points.to(like, copy=True), weights.to(like, copy=True)
+
+
+@lru_cache(maxsize=32)
+def _rule(count: int, members: int, outputs: int) -> tuple[Tensor, Tensor]:
+    if outputs == 1:
+        # Quantiles of a wider normal reach the tails, which equal weights would cut off.
+        levels = (torch.arange(count * members, dtype=torch.float64) + 0.5) / (count * members)
+        wide = torch.special.ndtri(levels).view(count, members, 1)
+        return STRETCH * wide[..., None], (wide.square() * (1 - STRETCH**2) / 2).softmax(0)
+    engine = torch.quasirandom.SobolEngine(outputs, scramble=True, seed=0)
+    levels = engine.draw(count // 2 * members, dtype=torch.float64).clamp(1e-9, 1 - 1e-9)
+    half = torch.special.ndtri(levels).view(members, -1, 1, outputs).transpose(0, 1)
+    # Mirrored and rescaled, the points have exactly the normal's mean and variance.
+    points = torch.cat([half, -half]) / half.square().mean(0).sqrt()
+    return points, torch.full(points.shape[:-1], 1 / len(points), dtype=torch.float64)

@@ -1,0 +1,29 @@
+"""Between the user's units and the standard units that networks work in."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Scaler(nn.Module):
+    """Centres and scales columns in float64, so that a large offset costs no precision."""
+
+    center: Tensor
+    scale: Tensor
+    was_double: Tensor
+
+    def __init__(self, columns: int) -> None:
+        super().__init__()
+        self.register_buffer("center", torch.zeros(columns, dtype=torch.float64))
+        self.register_buffer("scale", torch.ones(columns, dtype=torch.float64))
+        self.register_buffer("was_double", torch.tensor(False))
+
+    def fit(self, values: Tensor) -> None:
+        """Take the statistics of `values` (B, columns). A constant column is only centred."""
+        scale, center = torch.std_mean(values.double(), 0, correction=0)
+        rounding = torch.finfo(values.dtype).eps * center.abs()
+        self.center.copy_(center)
+        self.scale.copy_(scale.where(scale > rounding, 1.0))
+        self.was_double.fill_(values.dtype == torch.float64)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.center) / self.scale

@@ -1,0 +1,100 @@
+"""What a model needs from its `Trainer` and optimizer."""
+
+from collections import defaultdict
+from collections.abc import Sequence, Sized
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import Trainer
+from torch import Tensor, nn
+
+from nf_uncertainty import checkpoints
+from nf_uncertainty.arrays import Rows, as_rows
+from nf_uncertainty.errors import InputError
+
+MIN_ROWS = 2
+LIGHTNING_DEFAULT_EPOCHS = 1000
+FREE_SETTINGS = {"lr", "weight_decay", "anneal", "samples", "space"}
+"""Settings that may differ from a checkpoint's, since its weights mean the same under any."""
+
+
+def prepare(trainer: Trainer) -> None:
+    """Refuse what would give a wrong fit or none, and set up safe checkpoints."""
+    if trainer.precision not in ("32-true", "64-true"):
+        raise InputError(f"precision={trainer.precision} is too coarse for densities: use 32 or 64")
+    checkpoints.keep_last(trainer)
+    if trainer.state.fn != "fit":
+        return
+    # Lightning has put this number in place of "no limit" before any hook runs.
+    if trainer.max_epochs == LIGHTNING_DEFAULT_EPOCHS:
+        trainer.fit_loop.max_epochs = -1
+    if trainer.global_step and (
+        trainer.global_step == trainer.max_steps or trainer.current_epoch == trainer.max_epochs
+    ):
+        raise InputError(
+            "this Trainer has reached its limit and would train nothing: make a new one"
+        )
+
+
+def read_rows(trainer: Trainer) -> Rows:
+    """All training rows, from one of our data modules or from one pass over any loader."""
+    rows = getattr(trainer.datamodule, "labelled", None)  # type: ignore[attr-defined]
+    if rows is None:
+        loader = trainer.fit_loop._data_source.dataloader()
+        if not isinstance(loader, Sized):
+            raise InputError("the training loader must have a length")
+        batches = [as_batch(batch) for batch in loader]
+        if not batches:
+            raise InputError("the training loader gives no batch")
+        rows = as_rows(*(torch.cat(part) for part in zip(*batches, strict=True)))
+    require_enough(len(rows.x))
+    return rows
+
+
+def require_enough(count: int) -> None:
+    if count < MIN_ROWS:
+        raise InputError(f"training needs at least {MIN_ROWS} rows, got {count}")
+
+
+def as_batch(batch: Any) -> Rows:
+    """A loader's (x, y), with vectors as columns."""
+    if not isinstance(batch, Sequence) or len(batch) != 2:
+        raise InputError("each batch must be a pair (x, y)")
+    return Rows(*(part[:, None] if part.dim() == 1 else part for part in batch))
+
+
+def optimizer(model: nn.Module, lr: float) -> torch.optim.Optimizer:
+    """AdamW, with a group for each strength of weight decay. Only weights decay."""
+    groups: defaultdict[float, list[Tensor]] = defaultdict(list)
+    for module in model.modules():
+        for name, parameter in module.named_parameters(recurse=False):
+            groups[getattr(module, "decay", 1.0) if name == "weight" else 0.0].append(parameter)
+    listed = [{"params": parameters, "decay": decay} for decay, parameters in groups.items()]
+    return torch.optim.AdamW(listed, lr, fused=True)
+
+
+def clip_gradients(optimizer: torch.optim.Optimizer, max_norm: float) -> None:
+    """As `clip_grad_norm_`, whose checks take a tenth of a small model's step."""
+    grads = [
+        p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None
+    ]
+    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
+    torch._foreach_mul_(grads, (max_norm / norm).clamp_max_(1))
+
+
+def require_finite(model: nn.Module) -> None:
+    if not all(parameter.isfinite().all() for parameter in model.parameters()):
+        raise InputError(
+            "training diverged: the weights are no longer finite. Try a lower lr; "
+            "the last checkpoint is unharmed"
+        )
+
+
+def plain(value: Any) -> Any:
+    """Settings as built-in Python values, which load without unpickling a class."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range | np.ndarray):
+        return [plain(item) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
