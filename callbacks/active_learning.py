@@ -3,6 +3,7 @@
 import math
 import signal
 from copy import deepcopy
+from pathlib import Path
 from typing import Any, get_args
 
 import torch
@@ -12,7 +13,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from nf_uncertainty import training
 from nf_uncertainty.acquisition import Criterion, choose
-from nf_uncertainty.callbacks.report import Report
+from nf_uncertainty.callbacks.report import Report, free_folder
 from nf_uncertainty.datamodules import PoolDataModule
 from nf_uncertainty.errors import InputError, require_at_least, require_one_of
 from nf_uncertainty.nn import evaluating
@@ -76,7 +77,7 @@ class ActiveLearning(Callback):
         self._data: PoolDataModule = trainer.datamodule  # type: ignore[attr-defined]
         self._seed, self.history, self._batches = new_seed(), [], []  # type: ignore[var-annotated]
         self._initial: dict[str, Any] | None = None
-        self._in_round = False
+        self._in_round, self._folder = False, free_folder(trainer)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._in_round:
@@ -97,7 +98,10 @@ class ActiveLearning(Callback):
         trainer.fit_loop.max_epochs = max(self._last + 1, len(self.history))
         self._min_epochs = trainer.min_epochs or 0
         self._set_steps(pl_module)
-        self._report = Report(trainer, self._data, self.history, self._batches, self.figures)
+        folder = Path(trainer.log_dir or ".", "." if trainer.loggers else Path(self._folder).name)
+        self._report = Report(
+            trainer, self._data, folder, self.history, self._batches, self.figures
+        )
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.current_epoch != len(self.history):
@@ -158,12 +162,13 @@ class ActiveLearning(Callback):
             "batches": self._batches,
             "initial": self._initial,
             "in_round": self._in_round,
+            "folder": self._folder,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._seed, self.history = state_dict["seed"], state_dict["history"]
         self._batches, self._initial = state_dict["batches"], state_dict["initial"]
-        self._in_round = state_dict["in_round"]
+        self._in_round, self._folder = state_dict["in_round"], state_dict["folder"]
 
     def _acquire(self, trainer: Trainer, model: Any) -> None:
         """Label the next round's rows."""

@@ -17,13 +17,15 @@ class Figures(Callback):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         data = trainer.datamodule  # type: ignore[attr-defined]
+        folder = Path(trainer.log_dir or ".")
         if trainer.loggers and trainer.is_global_zero and isinstance(data, PoolDataModule):
             with seeded(0, device=pl_module.device):
-                save_figures(trainer, pl_module, data)
+                save_figures(trainer, folder, pl_module, data)
 
 
 def save_figures(
     trainer: Trainer,
+    folder: Path,
     model: Any,
     data: PoolDataModule,
     history: Sequence[dict[str, float]] = (),
@@ -46,7 +48,7 @@ def save_figures(
     if len(history) > 1 and test is not None and trainer.current_epoch + 1 == trainer.max_epochs:
         figures["rounds"] = plots.rounds(history)
     for name, figure in figures.items():
-        plots.save(figure, Path(trainer.loggers[0].log_dir or ".") / "figures" / f"{name}.png")
+        plots.save(figure, folder / "figures" / f"{name}.png")
         for logger in trainer.loggers:
             if isinstance(logger, TensorBoardLogger):
                 pixels = np.asarray(figure.canvas.buffer_rgba())[..., :3]  # type: ignore[attr-defined]

@@ -1,5 +1,6 @@
 """What an active-learning run shows and leaves behind: tables, curves and a progress bar."""
 
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,17 @@ from nf_uncertainty.files import write_csv
 TABLE_ROUNDS = 0, 10, 25, 50, 100
 
 
+def free_folder(trainer: Trainer) -> str:
+    """Where to write, relative to the trainer's `log_dir`.
+
+    Without a logger all runs have the same `log_dir`, so later ones take `run_1`, `run_2`, ...
+    """
+    root, names = Path(trainer.log_dir or "."), chain(["."], (f"run_{n}" for n in count(1)))
+    return next(
+        name for name in names if trainer.loggers or not (root / name / "rounds.csv").exists()
+    )
+
+
 class Report:
     """Evaluates each round into `history`, and writes it to the run's folder and loggers.
 
@@ -27,15 +39,14 @@ class Report:
         self,
         trainer: Trainer,
         data: PoolDataModule,
+        folder: Path,
         history: list[dict[str, float]],
         batches: list[int],
         figures: bool,
     ) -> None:
         self.trainer, self.data, self.history, self.batches = trainer, data, history, batches
-        # A trainer without a logger has no folder of its own, so runs would overwrite each other.
-        log_dir = trainer.log_dir if trainer.loggers else None
-        self.folder = Path(log_dir) if log_dir and trainer.is_global_zero else None
-        self.figures = figures and self.folder is not None
+        self.folder = folder if trainer.is_global_zero and not trainer.barebones else None
+        self.figures = figures
         self.bar: tqdm[Any] | None = None
 
     def open(self, total: int) -> None:
@@ -58,8 +69,8 @@ class Report:
             logger.log_metrics(scores, step=len(labelled.x))
         for name, value in scores.items():
             self.trainer.callback_metrics[name] = torch.tensor(float(value))
-        if self.figures and (number in TABLE_ROUNDS or last):
-            save_figures(self.trainer, model, self.data, self.history, self.batches)
+        if self.figures and self.folder and (number in TABLE_ROUNDS or last):
+            save_figures(self.trainer, self.folder, model, self.data, self.history, self.batches)
         if self.bar is not None:
             shown = {name: scores[name] for name in ("kl", "log_lik") if name in scores}
             self.bar.set_postfix({"labels": str(len(labelled.x))} | shown, refresh=False)

@@ -108,9 +108,9 @@ class PoolDataModule(LightningDataModule, ABC):
             steps = max(MIN_STEPS, rows // (self.batch_size or rows))
         return Batches(self, steps)
 
-    def val_dataloader(self) -> "Blocks":
+    def val_dataloader(self) -> "Blocks | list[Blocks]":
         if self.splits.val is None and self._fitting:
-            return Blocks(self.labelled.take(slice(0)))
+            return []
         return self._blocks("val")
 
     def test_dataloader(self) -> "Blocks":

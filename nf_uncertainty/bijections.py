@@ -66,12 +66,14 @@ class Affine(Bijection):
     """z = U (y - loc) / scale, with `loc` and `scale` (M, B, D).
 
     `mixing` holds the unit lower-triangular U (M, B, D, D), which takes from each output what
-    the earlier ones explain. Without it U is the identity.
+    the earlier ones explain. Without it U is the identity. `blur` is training noise, added after
+    U so that it leaves tight correlations intact.
     """
 
     loc: Tensor
     scale: Tensor
     mixing: Tensor | None = None
+    blur: Tensor | None = None
 
     @property
     def shared(self) -> bool:
@@ -82,7 +84,8 @@ class Affine(Bijection):
         return self.mixing is None
 
     def to_base(self, y: Tensor) -> Mapped:
-        return self.whiten(y - self.loc), self._log_det
+        z = self.whiten(y - self.loc)
+        return z if self.blur is None else z.addcdiv(self.blur, self.scale), self._log_det
 
     def from_base(self, z: Tensor) -> Mapped:
         if self.mixing is None:

@@ -73,7 +73,13 @@ def keep_last(trainer: Trainer) -> None:
         # Left to itself, it saves after validation, when the epoch's work is not yet over.
         if callback._save_on_train_epoch_end is None:
             callback._save_on_train_epoch_end = True
+        folder = Path(trainer.log_dir or ".", "checkpoints").resolve()
         chosen = callback.filename or callback.monitor or callback.save_last
-        if not chosen and callback.save_top_k == 1 and callback.dirpath is None:
+        if (
+            not chosen
+            and callback.save_top_k == 1
+            and Path(callback.dirpath or folder).resolve() == folder
+        ):
             callback.filename = "last"
-            callback._enable_version_counter = False
+            # Without a logger all runs share one folder, and must not overwrite each other.
+            callback._enable_version_counter = not trainer.loggers

@@ -13,6 +13,16 @@ from nf_uncertainty.bijections import Bijection, Chain, Units
 HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 
 
+def spread(offsets: Tensor, unit: Tensor) -> Tensor:
+    """The sample variance (B, D) of the members' centres, from their `offsets` in base units.
+
+    One member has none, and gets the variance of all targets instead: that is one `unit` squared.
+    """
+    if len(offsets) == 1:
+        return unit[0].square()
+    return offsets.square().sum(0) / (len(offsets) - 1)
+
+
 class Members(Distribution):
     """M distributions for each of B rows: a diagonal Gaussian base, sent through a flow.
 
@@ -23,8 +33,7 @@ class Members(Distribution):
         noise: Its standard deviations without ignorance; broadcasts to `loc`.
         flow: Maps from the targets to the base. Without any, the members are Gaussians.
         ignorance: Variance added to the base that counts as epistemic.
-        spread: Sample variance of the members' centres in base units (B, D), for members
-            that do not differ by `loc`.
+        spread: See `spread`. Only members that do not differ by `loc` need to give it.
     """
 
     arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012
@@ -52,7 +61,7 @@ class Members(Distribution):
     def spread(self) -> Tensor:
         if self._spread is not None:
             return self._spread
-        return (self.loc - self.loc.mean(0)).square().sum(0) / max(len(self) - 1, 1)
+        return spread(self.loc - self.loc.mean(0), torch.ones_like(self.loc))
 
     @property
     def gaussian(self) -> bool:

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 Activation = Literal["silu", "relu", "tanh"]
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+ACTIVATIONS: dict[str, Callable[[Tensor, bool], Tensor]] = {
     "silu": F.silu,
     "relu": F.relu,
-    "tanh": torch.tanh,
+    "tanh": lambda values, inplace: values.tanh(),
 }
 
 
@@ -100,7 +100,7 @@ class MemberMLP(nn.Module):
         hidden = hidden.expand(len(weight), -1, -1)
         for layer, (w, b) in enumerate(zip(weights, biases, strict=True)):
             if layer:
-                hidden = self.activation(hidden)
+                hidden = self.activation(hidden, not hidden.requires_grad)
                 if dropout:
                     hidden = F.dropout(hidden, dropout, self.training)
             hidden = torch.baddbmm(b, w.view(len(w), sizes[layer + 1], sizes[layer]), hidden)

@@ -10,7 +10,8 @@ WARM_UP = 10
 FIRST_CYCLE = 200
 PATIENT_UNTIL = 800
 LAST_CYCLE = 12800
-MIN_GAIN = 0.005
+MIN_GAIN = 0.003
+MIN_EVIDENCE = 1.5
 HELD_SHARE = 0.15
 MAX_HELD = 4096
 MIN_DISTINCT = 8
@@ -54,10 +55,11 @@ class Search(Cycle):
             return cls(step, FIRST_CYCLE, seed)
         return cls(step, int(max(1, min(fixed or math.inf, limit - step))), seed, final=True)
 
-    def advance(self, loss: float, weights: dict[str, Tensor], limit: float) -> None:
-        """End a cycle with this held-out `loss`, and plan the next within `limit` steps."""
-        improved = loss < self.best_loss - MIN_GAIN
-        if loss < self.best_loss or not self.best_weights:
+    def advance(self, loss: float, rows: int, weights: dict[str, Tensor], limit: float) -> None:
+        """End a cycle with this mean `loss` on held-out `rows`, and plan the next within `limit`."""
+        # On a few rows, a longer fit often wins by luck.
+        improved = loss < self.best_loss - max(MIN_GAIN, MIN_EVIDENCE / rows)
+        if improved or not self.best_weights:
             self.best_loss, self.best_length = loss, self.length
             self.best_weights = {name: value.detach().clone() for name, value in weights.items()}
         self.start, self.length = self.end, 2 * self.length

@@ -8,6 +8,7 @@ Within a bin, a spline is a curve f from [0, 1] onto [0, 1] with slopes `a` and 
 
 import math
 from abc import ABC, abstractmethod
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -33,6 +34,11 @@ class Spline(ABC):
         slopes = self._slopes(free.clamp(-MAX_LOG_SLOPE, MAX_LOG_SLOPE), sizes)
         # (..., 3, bins + 1, B): y, z and dz/dy at each knot.
         self.knots = torch.cat([edges, slopes.unsqueeze(-3)], -3)
+        # Places in the flattened knots: each spline's first, and a bin's six numbers from there.
+        *lead, _, rows = raw.shape
+        starts = torch.arange(math.prod(lead), device=raw.device) * (3 * (bins + 1) * rows)
+        self._first = starts.view(*lead, 1) + torch.arange(rows, device=raw.device)
+        self._corners = _corners(bins, rows, raw.device)
 
     def forward(self, y: Tensor) -> tuple[Tensor, Tensor]:
         """Map y (..., B) to z and log dz/dy."""
@@ -53,13 +59,12 @@ class Spline(ABC):
 
     def _bin(self, values: Tensor, axis: int) -> tuple[Tensor, ...]:
         """The bin of each value: its corner, sides, mean slope, and `a` and `b`."""
-        inner = self.knots.detach()[..., axis, 1:-1, :]
-        # Bytes, because summing booleans would first widen them all to int64.
-        below = (values.unsqueeze(-2) >= inner).view(torch.uint8).sum(-2, dtype=torch.uint8)
-        *lead, rows = below.shape
-        index = below[..., None, None, :] + torch.arange(2, device=values.device)[:, None]
-        corners = self.knots.expand(*lead, 3, -1, rows).gather(-2, index.expand(*lead, 3, 2, rows))
-        y0, y1, z0, z1, d0, d1 = corners.flatten(-3, -2).unbind(-2)
+        inner, values = self.knots.detach()[..., axis, 1:-1, :], values.detach().unsqueeze(-2)
+        # Comparing as floats and indexing a flat table are the paths that torch vectorises.
+        below = (values - inner).ge_(0).sum(-2).long()
+        index = torch.add(self._first, below, alpha=self.knots.shape[-1]).flatten()
+        corners = self.knots.flatten().index_select(0, (self._corners + index).flatten())
+        y0, y1, z0, z1, d0, d1 = corners.view(6, *below.shape).unbind()
         width, height = y1 - y0, z1 - z0
         slope = height / width
         return y0, z0, width, height, slope, d0 / slope, d1 / slope
@@ -137,6 +142,12 @@ class Cubic(Spline):
         # One Newton step gains the remaining digits and carries the gradients.
         reached, df = self._curve(t, a, b)
         return (t + (f - reached) / df.detach()).clamp(0, 1)
+
+
+@lru_cache(maxsize=64)
+def _corners(bins: int, rows: int, device: torch.device) -> Tensor:
+    places = [[(part * (bins + 1) + end) * rows] for part in range(3) for end in range(2)]
+    return torch.tensor(places, device=device)
 
 
 SPLINES: dict[str, type[Spline]] = {"rational_quadratic": RationalQuadratic, "cubic": Cubic}

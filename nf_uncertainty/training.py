@@ -1,7 +1,7 @@
 """What a model needs from its `Trainer` and optimizer."""
 
 from collections import defaultdict
-from collections.abc import Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -72,6 +72,29 @@ def optimizer(model: nn.Module, lr: float) -> torch.optim.Optimizer:
             groups[getattr(module, "decay", 1.0) if name == "weight" else 0.0].append(parameter)
     listed = [{"params": parameters, "decay": decay} for decay, parameters in groups.items()]
     return torch.optim.AdamW(listed, lr, fused=True)
+
+
+def in_pieces(
+    mean_loss: Callable[..., Tensor], columns: Sequence[Tensor], model: nn.Module, size: int
+) -> Tensor:
+    """`mean_loss` of all rows of `columns`, with at most `size` rows in memory at a time.
+
+    Each piece is differentiated at once. The result has the whole's value and gradient.
+    """
+    rows = len(columns[0])
+    if rows <= size:
+        return mean_loss(*columns)
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    value, gradients = columns[0].new_zeros(()), [torch.zeros_like(p) for p in parameters]
+    for piece in zip(*(column.split(size) for column in columns), strict=True):
+        loss = mean_loss(*piece) * (len(piece[0]) / rows)
+        value += loss.detach()
+        torch._foreach_add_(
+            gradients, torch.autograd.grad(loss, parameters, materialize_grads=True)
+        )
+    return value + sum(
+        ((p - p.detach()) * g).sum() for p, g in zip(parameters, gradients, strict=True)
+    )
 
 
 def clip_gradients(optimizer: torch.optim.Optimizer, max_norm: float) -> None:

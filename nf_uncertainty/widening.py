@@ -1,33 +1,47 @@
-"""How much to widen members away from the training inputs."""
+"""Making up for what trained members do not know that they do not know."""
 
 import torch
 from torch import Tensor, nn
 
 from nf_uncertainty.geometry import spread_out, squared_distance_to_nearest
+from nf_uncertainty.members import Members
 from nf_uncertainty.nn import Stored
 
 ANCHORS = 256
 MAX_ROWS = 8192
 MIN_RADIUS = 0.05
-MAX_GAIN = 50.0
+MAX_NOVELTY = 400.0
+FITTED_ROWS = 12
+PRIOR_ROWS = 10
+LONE_GROWTH = 0.05
+MAX_SCORE = 4.0
 
 
-class Novelty(nn.Module):
-    """0 at a training input, 1 at the `radius` from the nearest, and at most `MAX_GAIN`.
+class Widening(nn.Module):
+    """Widens members in two ways, both after training and in base space.
+
+    Noise fitted to the training rows is too small, so its variance is multiplied by `noise_gain`.
 
     Members that share data and weights err together, so their spread understates the error, and
-    more so the further they are from the data. This is the factor by which to make up for it.
+    more so away from the data. A multiple of that spread is added as ignorance. On the data it
+    makes the variance between members their sample variance. Identical members get none.
+
+    Args:
+        strength: Multiplies the part that grows with the distance from the data.
     """
 
     radius: Tensor
+    noise_gain: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, outputs: int, strength: float) -> None:
         super().__init__()
+        self.strength = strength
         self.anchors = Stored()
         self.register_buffer("radius", torch.tensor(1.0))
+        self.register_buffer("noise_gain", torch.ones(outputs))
 
     def fit(self, x: Tensor) -> None:
-        """Remember standardised inputs (B, K) by a few rows that cover them all."""
+        """Remember standardised training inputs (B, K), by a few rows that cover them all."""
         rows = x[:: -(-len(x) // MAX_ROWS)]
         far = torch.full_like(rows[:, 0], torch.inf)
         anchors = rows if len(rows) <= ANCHORS else rows[spread_out(rows, ANCHORS, far)]
@@ -37,7 +51,35 @@ class Novelty(nn.Module):
         distances = torch.cdist(rows, anchors, compute_mode="donot_use_mm_for_euclid_dist")
         usual = distances.where(distances > 0, torch.inf).amin(1).median()
         self.radius.copy_(usual.nan_to_num(posinf=0).clamp_min(MIN_RADIUS))
+        self.expect(len(x))
 
-    def forward(self, x: Tensor) -> Tensor:
-        gain = squared_distance_to_nearest(x, self.anchors.rows) / self.radius.square()
-        return gain / (1 + gain / MAX_GAIN)
+    def expect(self, rows: int) -> None:
+        """Set `noise_gain` to what a fit on so many rows usually needs."""
+        self.noise_gain.fill_((1 + FITTED_ROWS / rows) ** 2)
+
+    def calibrate(self, members: Members, y: Tensor) -> None:
+        """Correct `noise_gain` by the normal scores of held-out targets under widened members."""
+        z = members.flow.to_base(y[None])[0]
+        levels = torch.special.ndtr((z - members.loc) / members.scale).mean(0)
+        scores = torch.special.ndtri(levels).clamp(-MAX_SCORE, MAX_SCORE)
+        self.noise_gain *= (PRIOR_ROWS + scores.square().sum(0)) / (PRIOR_ROWS + len(y))
+
+    def novelty(self, x: Tensor) -> Tensor:
+        """The squared distance (B,) to the data in units of `radius`, levelling off far away."""
+        squared = squared_distance_to_nearest(x, self.anchors.rows) / self.radius.square()
+        return squared / (1 + squared / MAX_NOVELTY)
+
+    def forward(self, members: Members, x: Tensor) -> Members:
+        noise = members.noise * self.noise_gain.sqrt()
+        growth = self.strength * self.novelty(x)[:, None]
+        ignorance = members.ignorance
+        if len(members) > 1:
+            added = (1 / len(members) + growth * self.noise_gain) * members.spread
+            ignorance = added if ignorance is None else ignorance + added
+        elif ignorance is None:
+            # One member cannot tell ignorance from noise, but it should not be sure either.
+            far = (growth / MAX_NOVELTY).square() * members.spread
+            noise = (noise.square() * (1 + LONE_GROWTH * growth) + far).sqrt()
+        return Members(
+            members.loc, noise, members.flow.steps, ignorance=ignorance, spread=members.spread
+        )

@@ -5,7 +5,8 @@ from pathlib import Path
 from lightning import Trainer, seed_everything
 
 from nf_uncertainty import plots
-from nf_uncertainty.cli.trainer import Parser, quiet_lightning
+from nf_uncertainty.cli.parser import Parser
+from nf_uncertainty.cli.trainer import quiet_lightning
 from nf_uncertainty.datamodules import BimodalDataModule, HeteroDataModule
 from nf_uncertainty.models import BUILT_IN
 

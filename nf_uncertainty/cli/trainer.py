@@ -5,7 +5,7 @@ import signal
 import sys
 import warnings
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from lightning import Callback, LightningDataModule, LightningModule, Trainer
@@ -18,6 +18,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException, SI
 from nf_uncertainty import checkpoints, configs
 from nf_uncertainty.callbacks import ActiveLearning, Figures
 from nf_uncertainty.cli import output
+from nf_uncertainty.cli.parser import Parser, cause
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.files import atomic
 from nf_uncertainty.models import load
@@ -56,13 +57,6 @@ def quiet_lightning() -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
 
 
-class Parser(LightningArgumentParser):
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        if not self.exit_on_error:
-            super().error(message, ex)
-        raise InputError(message)
-
-
 class SaveConfig(SaveConfigCallback):
     """Writes `config.yaml`, which repeats the run, or with `--ckpt_path` resumes it."""
 
@@ -90,11 +84,8 @@ class CLI(LightningCLI):
         parser.add_lightning_class_args(
             LightningDataModule, "data", subclass_mode=True, required=False
         )
-        parser.add_argument(
-            "--active",
-            type=ActiveLearning | None,
-            help="Active learning, such as --active.rounds 25. `null` gives an ordinary fit.",
-        )
+        about = "Active learning, such as --active.rounds 25. `null` gives an ordinary fit."
+        parser.add_subclass_arguments(ActiveLearning, "active", help=about)
 
     def _prepare_subcommand_parser(
         self, klass: type, subcommand: str, **kwargs: Any
@@ -109,6 +100,11 @@ class CLI(LightningCLI):
     def _parse_ckpt_path(self) -> None:
         """Lightning would import the class that a checkpoint names, and override the flags."""
 
+    def _set_seed(self) -> None:
+        if not 0 <= self.options.seed_everything < 2**32:
+            raise InputError(f"seed_everything must be from 0 to {2**32 - 1}")
+        super()._set_seed()
+
     def before_instantiate_classes(self) -> None:
         path = self.options.ckpt_path
         if self.options.get("data") is None:
@@ -121,6 +117,12 @@ class CLI(LightningCLI):
         if self.subcommand == "fit" and self.folder and not Path(path).exists():
             print("The run stopped before its first checkpoint, so it starts again.")
             self.options.ckpt_path = None
+
+    def instantiate_classes(self) -> None:
+        try:
+            super().instantiate_classes()
+        except ValueError as error:
+            raise InputError(cause(str(error))) from error
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         settings = self.options.trainer

@@ -15,11 +15,13 @@ from nf_uncertainty.errors import InputError, require_at_least
 from nf_uncertainty.evaluation import RowScores, truth_scores
 from nf_uncertainty.members import Members
 from nf_uncertainty.models.predictor import PredictiveModel
+from nf_uncertainty.nn import evaluating
 from nf_uncertainty.schedule import Cycle, HoldOut, Search
 from nf_uncertainty.seeding import new_seed, reseed, seeded
 
 MAX_GRADIENT_NORM = 5.0
-STEPS_WITHOUT_HOLD_OUT = 300
+PIECE_ROWS = 1024
+STEPS_WITHOUT_HOLD_OUT = 200
 
 
 class UncertaintyModel(PredictiveModel):
@@ -29,7 +31,7 @@ class UncertaintyModel(PredictiveModel):
         lr: AdamW's highest learning rate.
         weight_decay: AdamW's weight decay at 200 rows. Like a prior, it fades as rows are added.
         anneal: Let the learning rate fall to 0 over each round or cycle.
-        widening: How strongly members widen away from the training inputs; 0 turns it off.
+        widening: How strongly members widen away from the data. 0 predicts with them as trained.
         samples: Estimate the epistemic term as the paper does, from this many draws per row.
     """
 
@@ -49,7 +51,7 @@ class UncertaintyModel(PredictiveModel):
         super().__init__(widening, samples)
         require_at_least(0, lr=lr, weight_decay=weight_decay)
         self.save_hyperparameters(ignore="transform", logger=False)
-        self.lr, self.weight_decay, self.anneal = lr, weight_decay, anneal
+        self.lr, self.weight_decay, self.anneal = float(lr), float(weight_decay), anneal
         self.train_count = 0
         self._cycle: Cycle | None = None
         self._resumed: dict[str, Any] | None = None
@@ -64,12 +66,16 @@ class UncertaintyModel(PredictiveModel):
     def batch_loss(self, batch: Rows, held_out: Tensor | None = None) -> Tensor:
         """The mean loss when each member draws its own rows from `batch`, with replacement."""
         x, y = self._standard(batch)
-        losses = self.loss(self.members(x), y)
-        if len(losses) > 1:
-            drawn = torch.randint(len(x), losses.shape, device=losses.device)
-            counts = torch.zeros_like(losses).scatter_add_(1, drawn, torch.ones_like(losses))
-            losses = losses * counts
-        return (losses if held_out is None else losses.masked_fill(held_out, 0)).mean()
+        drawn = torch.randint(len(x), (self.member_count, len(x)), device=x.device)
+        counts = x.new_zeros(drawn.shape).scatter_add_(1, drawn, x.new_ones(drawn.shape))
+
+        def loss_of(x: Tensor, y: Tensor, counts: Tensor, held: Tensor | None = None) -> Tensor:
+            losses = self.loss(self.members(x), y)
+            losses = losses * counts.T if len(losses) > 1 else losses
+            return (losses if held is None else losses.masked_fill(held, 0)).mean()
+
+        columns = (x, y, counts.T) if held_out is None else (x, y, counts.T, held_out)
+        return training.in_pieces(loss_of, columns, self, self.chunk_rows(PIECE_ROWS))
 
     def start_round(self, x: Tensor, y: Tensor) -> None:
         """Train on these rows for exactly one epoch. `ActiveLearning` calls this every round."""
@@ -110,7 +116,15 @@ class UncertaintyModel(PredictiveModel):
                 optimizer, gradient_clip_val, gradient_clip_algorithm
             )
 
+    def on_train_epoch_start(self) -> None:
+        # Under active learning, the callback has started a round by now.
+        if self._cycle is None:
+            self._begin_search()
+        if isinstance(self._cycle, Search):
+            reseed(self._cycle.seed, self.global_step, device=self.device)
+
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        # A checkpoint from within an epoch resumes without `on_train_epoch_start`.
         if self._cycle is None:
             self._begin_search()
         assert self._cycle is not None
@@ -141,12 +155,10 @@ class UncertaintyModel(PredictiveModel):
             self._end_cycle(self._cycle)
 
     def on_train_epoch_end(self) -> None:
-        if self._losses:
+        if self._losses and not self.trainer.barebones:
             loss = torch.stack(self._losses).mean() + self.y_scaler.scale.log().sum()
             self.log("train_loss", loss.float())
-            self._losses.clear()
-        if isinstance(self._cycle, Search):
-            reseed(self._cycle.seed, self.global_step, device=self.device)
+        self._losses.clear()
 
     def teardown(self, stage: str) -> None:
         self._rows = self._hold_out = None
@@ -158,37 +170,41 @@ class UncertaintyModel(PredictiveModel):
         rows = getattr(self.trainer.datamodule, "labelled", None) or self._rows  # type: ignore[attr-defined]
         assert rows is not None
         self._rows = rows = Rows(rows.x.to(self.device), rows.y.to(self.device))
-        self.adapt(rows)
-        seed = self._resumed["seed"] if self._resumed else new_seed()
-        hold_out = HoldOut(rows.x, seed)
         if self._resumed:
             search = Search(**self._resumed)
-            reseed(seed, self.global_step, device=self.device)
+            self.train_count = len(rows.x)
+            hold_out = HoldOut(rows.x, search.seed)
         else:
+            self.adapt(rows)
+            hold_out = HoldOut(rows.x, seed := new_seed())
             fixed = self.fit_steps or (None if hold_out.possible else STEPS_WITHOUT_HOLD_OUT)
             limit = self.trainer.estimated_stepping_batches
             search = Search.begin(self.global_step, limit, seed, fixed)
-        self._cycle = search
-        if not search.final:
-            self._hold_out = hold_out
-            self.observe(*self._standard(rows.take(~hold_out(rows.x))))
+            if not search.final:
+                self.observe(*self._standard(rows.take(~hold_out(rows.x))))
+        self._cycle, self._hold_out = search, None if search.final else hold_out
 
     def _end_cycle(self, search: Search) -> None:
         if search.final:
             self.trainer.should_stop = True
             return
         assert self._rows is not None and self._hold_out is not None
-        loss = -self.log_prob(*self._rows.take(self._hold_out(self._rows.x))).mean()
-        loss = self.trainer.strategy.reduce(loss)
-        weights = dict(self.named_parameters())
-        search.advance(float(loss), weights, self.trainer.estimated_stepping_batches)
+        held = self._rows.take(self._hold_out(self._rows.x))
+        if self.widening:
+            self.widener.expect(self.train_count - len(held.x))
+            with torch.no_grad(), evaluating(self):
+                x, y = self._standard(held)
+                self.widener.calibrate(self.predictive_members(x), y)
+        loss = self.trainer.strategy.reduce(-self.log_prob(*held).mean())
+        state = dict(self.named_parameters()) | {"widener.noise_gain": self.widener.noise_gain}
+        search.advance(float(loss), len(held.x), state, self.trainer.estimated_stepping_batches)
         if search.final:
+            self.adapt(self._rows)
             self.load_state_dict(self.state_dict() | search.best_weights)
             search.best_weights, self._hold_out = {}, None
-            self.adapt(self._rows)
 
     def validation_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
-        if self.trainer.sanity_checking:
+        if self.trainer.sanity_checking or self.trainer.barebones:
             return
         loss = -self.log_prob(*batch).mean()
         self.log("val_loss", loss, batch_size=len(batch[0]), prog_bar=True, sync_dist=True)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from nf_uncertainty.errors import InputError, require_at_least, require_one_of
+from nf_uncertainty.members import Members
 from nf_uncertainty.models.base import UncertaintyModel
 from nf_uncertainty.nn import ACTIVATIONS, Activation, MemberMLP, soft_bound
 
@@ -23,6 +24,8 @@ class Ensemble(UncertaintyModel):
         activation: The function between layers.
         min_scale: The narrowest that a member's Gaussian gets, as a share of the target's
             standard deviation.
+        blur: Training adds noise to the targets, of `blur` / rows times the usual scale.
+            It keeps a member from collapsing onto single rows.
     """
 
     def __init__(
@@ -32,17 +35,19 @@ class Ensemble(UncertaintyModel):
         independent: bool = False,
         activation: Activation = "silu",
         min_scale: float = 1e-3,
+        blur: float = 8.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         require_at_least(1, members=members)
+        require_at_least(0, blur=blur)
         require_at_least(1e-6, min_scale=min_scale)
         require_one_of(tuple(ACTIVATIONS), activation=activation)
         if hidden is not None and (not isinstance(hidden, Sequence) or min(hidden, default=0) < 1):
             raise InputError(f"hidden must list each layer's units, such as [64, 64]; got {hidden}")
         self.member_count, self.hidden = members, hidden
         self.masked = members > 1 and not independent
-        self.activation, self.min_scale = activation, min_scale
+        self.activation, self.min_scale, self.blur = activation, min_scale, blur
 
     def network(
         self,
@@ -70,6 +75,18 @@ class Ensemble(UncertaintyModel):
         units = [32 if inputs == outputs == 1 else 128] * 3
         network = self.network(inputs, 2 * outputs + extra, units, **options)
         return GaussianHead(network, outputs, self.min_scale)
+
+    def draw_blur(self, scale: Tensor) -> Tensor | None:
+        """Noise (B, D) to add to the targets in training, given the members' scales (M, B, D)."""
+        if not self.training or not self.blur:
+            return None
+        typical = scale.detach().log().mean((0, 1)).exp()
+        return torch.randn_like(scale[0]) * (typical * self.blur / max(self.train_count, 10))
+
+    def gaussians(self, loc: Tensor, scale: Tensor) -> Members:
+        """Gaussian members, blurred in training."""
+        blur = self.draw_blur(scale)
+        return Members(loc if blur is None else loc + blur, scale)
 
 
 class GaussianHead(nn.Module):

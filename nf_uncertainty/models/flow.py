@@ -1,6 +1,5 @@
 """Berry and Meger's flow ensembles, and the single flow that they are compared with."""
 
-import math
 from functools import partial
 from typing import Any, ClassVar, Literal
 
@@ -9,11 +8,11 @@ from nflows.transforms import Transform
 from torch import Tensor, nn
 
 from nf_uncertainty.arrays import Array
-from nf_uncertainty.bijections import Affine, Bijection
+from nf_uncertainty.bijections import Affine
 from nf_uncertainty.distributions import Mixture
 from nf_uncertainty.errors import InputError, require_at_least, require_one_of
 from nf_uncertainty.flows import SplineFlow, TransformFlow
-from nf_uncertainty.members import Members
+from nf_uncertainty.members import Members, spread
 from nf_uncertainty.models.ensemble import Ensemble
 from nf_uncertainty.splines import SPLINES
 
@@ -70,18 +69,11 @@ class FlowEnsemble(Ensemble):
     def affine(self, loc: Tensor, scale: Tensor, below_diagonal: Tensor) -> Affine:
         outputs = loc.shape[-1]
         if outputs == 1:
-            return Affine(loc, scale)
+            return Affine(loc, scale, blur=self.draw_blur(scale))
         mixing = torch.diag_embed(torch.ones_like(loc))
         row, column = torch.tril_indices(outputs, outputs, -1, device=loc.device)
         mixing[..., row, column] = below_diagonal
-        return Affine(loc, scale, mixing)
-
-    def steps(self, affine: Affine, x: Tensor) -> list[Bijection]:
-        """The whole flow. Training blurs the targets a little, so splines cannot spike at them."""
-        if self.training:
-            blur = torch.randn_like(affine.loc[0]) / math.sqrt(max(self.train_count, 25))
-            return [_Blurred(affine.loc, affine.scale, affine.mixing, blur), self.flow(x)]
-        return [affine, self.flow(x)]
+        return Affine(loc, scale, mixing, self.draw_blur(scale))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
@@ -92,16 +84,6 @@ class FlowEnsemble(Ensemble):
                 if splines
                 else "the checkpoint was trained with your own transform: pass it as transform="
             )
-
-
-class _Blurred(Affine):
-    def __init__(self, loc: Tensor, scale: Tensor, mixing: Tensor | None, blur: Tensor) -> None:
-        super().__init__(loc, scale, mixing)
-        self.blur = blur
-
-    def to_base(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        z, log_det = super().to_base(y)
-        return z + self.blur, log_det
 
 
 class NflowsBase(FlowEnsemble):
@@ -125,7 +107,9 @@ class NflowsBase(FlowEnsemble):
         loc, scale, below_diagonal = self.head(x)
         middle = loc.mean(0, keepdim=True), scale.mean(0, keepdim=True)
         affine = self.affine(*middle, below_diagonal.mean(0, keepdim=True))
-        return Members(affine.whiten(loc - affine.loc), scale / affine.scale, self.steps(affine, x))
+        return Members(
+            affine.whiten(loc - affine.loc), scale / affine.scale, [affine, self.flow(x)]
+        )
 
     def base_entropy(self, x: Array) -> Tensor:
         """The members' mean ½ log det(2πeΣ) in base space (B,): the paper's Eq. 12 with its e."""
@@ -143,12 +127,11 @@ class NflowsOut(FlowEnsemble):
 
     def members(self, x: Tensor) -> Members:
         affine = self.affine(*self.head(x))
-        spread = None
+        apart = None
         if not self.training:
-            offsets = affine.whiten(affine.loc - affine.loc.mean(0))
-            spread = offsets.square().sum(0) / max(len(offsets) - 1, 1)
+            apart = spread(affine.whiten(affine.loc - affine.loc.mean(0)), 1 / affine.scale)
         zeros = torch.zeros_like(affine.loc)
-        return Members(zeros, zeros.new_ones(()), self.steps(affine, x), spread=spread)
+        return Members(zeros, zeros.new_ones(()), [affine, self.flow(x)], spread=apart)
 
 
 class Nflows(NflowsOut):

@@ -13,12 +13,14 @@ from nf_uncertainty.models.ensemble import Ensemble
 class PNE(Ensemble):
     """A probabilistic network ensemble (Chua et al., 2018), with fixed masks as in the paper."""
 
+    points = 1
+
     def build(self, inputs: int, outputs: int) -> None:
         self.head = self.make_head(inputs, outputs)
 
     def members(self, x: Tensor) -> Members:
         loc, scale, _ = self.head(x)
-        return Members(loc, scale)
+        return self.gaussians(loc, scale)
 
 
 class MCDropout(Ensemble):
@@ -26,6 +28,8 @@ class MCDropout(Ensemble):
 
     It trains with fresh masks, and predicts with `members` masks that are drawn once and saved.
     """
+
+    points = 1
 
     def __init__(self, members: int = 20, **kwargs: Any) -> None:
         super().__init__(members=members, **kwargs)
@@ -37,7 +41,7 @@ class MCDropout(Ensemble):
 
     def members(self, x: Tensor) -> Members:
         loc, scale, _ = self.head(x, fresh_masks=self.training)
-        return Members(loc, scale)
+        return self.gaussians(loc, scale)
 
 
 class DeepEnsemble(Ensemble):
@@ -47,6 +51,8 @@ class DeepEnsemble(Ensemble):
         deterministic: Train the means by squared error, and fit one noise level for each output.
         dropout: Chance that a hidden unit is dropped in a training step.
     """
+
+    points = 1
 
     def __init__(
         self,
@@ -69,8 +75,8 @@ class DeepEnsemble(Ensemble):
         loc, scale, _ = self.head(x)
         if self.deterministic:
             # The factor lets this one number keep pace with a whole network.
-            scale = torch.exp(5 * self.raw_noise) + self.min_scale
-        return Members(loc, scale)
+            return Members(loc, torch.exp(5 * self.raw_noise) + self.min_scale)
+        return self.gaussians(loc, scale)
 
     def loss(self, members: Members, y: Tensor) -> Tensor:
         if not self.deterministic:
@@ -80,7 +86,7 @@ class DeepEnsemble(Ensemble):
 
     def predictive_members(self, x: Tensor) -> Members:
         members = super().predictive_members(x)
-        if self.deterministic and members.ignorance is None:
+        if self.deterministic and not self.widening and len(members) > 1:
             # Its epistemic variance is the sample variance by definition, even without widening.
             return members.with_ignorance(members.spread / len(members))
         return members

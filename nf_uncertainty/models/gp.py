@@ -14,6 +14,7 @@ from nf_uncertainty.nn import Stored
 MAX_CELLS = 2 * 10**8
 STEP_ROWS = 512
 MIN_NOISE = 1e-6
+USUAL_NOISE = 0.3
 
 
 class GP(UncertaintyModel):
@@ -26,8 +27,8 @@ class GP(UncertaintyModel):
     round_steps = (100, 5)
     fit_steps = 150
 
-    def __init__(self, lr: float = 0.2, **kwargs: Any) -> None:
-        super().__init__(lr=lr, **kwargs)
+    def __init__(self, lr: float = 0.2, anneal: bool = True) -> None:
+        super().__init__(lr=lr, anneal=anneal, widening=0.0)
         self._posterior: tuple[Tensor, Tensor, Tensor] | None = None
 
     def build(self, inputs: int, outputs: int) -> None:
@@ -42,7 +43,7 @@ class GP(UncertaintyModel):
         self.likelihood = gp.likelihoods.GaussianLikelihood(
             batch_shape=batch, noise_constraint=floor
         )
-        self.likelihood.double().noise = 0.1
+        self.likelihood.double().noise = USUAL_NOISE
         rbf.lengthscale = 0.5 * inputs**0.5
 
     def observe(self, x: Tensor, y: Tensor) -> None:
@@ -62,7 +63,12 @@ class GP(UncertaintyModel):
         rows = torch.randperm(len(x), device=x.device)[:STEP_ROWS]
         root, whitened = self._factor(x[rows], y[rows])
         log_det = root.diagonal(dim1=1, dim2=2).log().sum()
-        return (whitened.square().sum() / 2 + log_det) / len(rows) + y.shape[1] * HALF_LOG_TAU
+        # Without log-normal priors, a few rows are often fitted exactly, with no noise at all.
+        noise = (self.likelihood.noise / USUAL_NOISE).log()
+        lengths = (self.kernel.base_kernel.lengthscale / x.shape[1] ** 0.5).log() / 2
+        prior = (noise.square().sum() + lengths.square().sum()) / 2
+        evidence = (whitened.square().sum() / 2 + log_det) / len(rows) + y.shape[1] * HALF_LOG_TAU
+        return evidence + prior / len(x)
 
     def members(self, x: Tensor) -> Members:
         root, whitened = self._cached_factor()

@@ -16,17 +16,24 @@ from nf_uncertainty.errors import InputError, NotFittedError, require_at_least
 from nf_uncertainty.members import Members
 from nf_uncertainty.nn import evaluating
 from nf_uncertainty.scaling import Scaler
-from nf_uncertainty.widening import Novelty
+from nf_uncertainty.widening import Widening
 
 # Chunks of about this many numbers stay in a CPU's cache. A GPU wants far larger ones.
-CHUNK = 2**19
-MAX_CHUNK_ROWS = 4096
+CHUNK = 2**18
+MAX_CHUNK_ROWS = 2048
 GPU_FACTOR = 32
 FAR = 1e6
+
+# glibc keeps freed memory up to twice the largest block that it has seen freed. Without this one,
+# it hands each chunk's memory back, and page faults take longer than the arithmetic.
+torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
 class PredictiveModel(LightningModule, ABC):
     """The predicting half of `UncertaintyModel`."""
+
+    points = quadrature.FINE
+    """Points per member and row that its moments take, which sizes the chunks."""
 
     def __init__(self, widening: float, samples: int | None) -> None:
         super().__init__()
@@ -63,7 +70,7 @@ class PredictiveModel(LightningModule, ABC):
 
     def aleatoric(self, x: Array) -> Tensor:
         """The noise (B,) in nats: the members' mean entropy, in the units of y."""
-        return torch.cat(self._in_chunks(Mixture.aleatoric, quadrature.FINE, x))
+        return torch.cat(self._in_chunks(Mixture.aleatoric, self.points, x))
 
     def epistemic(self, x: Array) -> Tensor:
         """The ignorance (B,) in nats: total less aleatoric entropy. It has no unit."""
@@ -79,33 +86,29 @@ class PredictiveModel(LightningModule, ABC):
 
         def score(mixture: Mixture) -> Tensor:
             members = mixture.standard
-            return (members.spread / members.noise.square().mean(0)).sum(-1)
+            return (members.spread / members.noise.square().mean(0)).sum(-1) * (len(members) > 1)
 
         return torch.cat(self._in_chunks(score, 1, x))
 
     def predict(self, x: Array, quantiles: Sequence[float] = (0.05, 0.95)) -> Prediction:
         """The mean, the split standard deviation and the quantiles of each output."""
         levels = [float(level) for level in quantiles]
-        parts = self._in_chunks(lambda p: p.summary(levels), quadrature.FINE, x)
+        parts = self._in_chunks(lambda p: p.summary(levels), max(self.points, len(levels)), x)
         return Prediction(*(torch.cat(field, -2) for field in zip(*parts, strict=True)))
 
     def predictive_members(self, x: Tensor) -> Members:
-        """`members`, each widened by their spread.
-
-        On the data that makes the variance between members their sample variance. Away from it
-        the factor grows with `Novelty`.
-        """
+        """`members` as they predict: after `Widening`."""
         members = self.members(x)
-        if len(members) == 1 or not self.widening:
-            return members
-        gain = 1 / len(members) + self.widening * self.novelty(x)[:, None]
-        own = 0 if members.ignorance is None else members.ignorance
-        return members.with_ignorance(own + gain * members.spread)
+        return self.widener(members, x) if self.widening else members
 
     def observe(self, x: Tensor, y: Tensor) -> None:
         """Take note of the standardised training rows, before training on them."""
         if self.widening:
-            self.novelty.fit(x)
+            self.widener.fit(x)
+
+    def chunk_rows(self, on_cpu: float) -> int:
+        """How many rows to handle at a time on this device."""
+        return max(1, int(on_cpu * (1 if self.device.type == "cpu" else GPU_FACTOR)))
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         self._ensure_built(*(len(state_dict[f"{name}_scaler.center"]) for name in "xy"))
@@ -116,7 +119,7 @@ class PredictiveModel(LightningModule, ABC):
     def _ensure_built(self, inputs: int, outputs: int) -> None:
         if self.sizes is None:
             self.x_scaler, self.y_scaler = Scaler(inputs), Scaler(outputs)
-            self.novelty = Novelty()
+            self.widener = Widening(outputs, self.widening)
             self.build(inputs, outputs)
             if self.dtype == torch.float64:
                 self.double()
@@ -160,8 +163,9 @@ class PredictiveModel(LightningModule, ABC):
         """
         inputs, outputs = self._fitted_sizes()
         table = as_table("x", x, inputs)
-        rows = min(CHUNK / (max(points, 1) * self.member_count * outputs), MAX_CHUNK_ROWS)
-        rows = max(1, int(rows * (1 if self.device.type == "cpu" else GPU_FACTOR)))
+        rows = self.chunk_rows(
+            min(CHUNK / (max(points, 1) * self.member_count * outputs), MAX_CHUNK_ROWS)
+        )
         chunks = zip(*(values.split(rows) for values in (table, *rest)), strict=True)
         with torch.no_grad(), evaluating(self):
             return [function(self._mixture(chunk), *others) for chunk, *others in chunks]

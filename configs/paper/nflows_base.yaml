@@ -1,0 +1,21 @@
+# The paper's recipe for NflowsBase, as an overlay: --config bimodal --config paper/nflows_base
+# On Hetero the paper's layer is smaller: add --model.hidden '[20]'
+model:
+  class_path: nf_uncertainty.NflowsBase
+  init_args:
+    hidden: [200]
+    activation: relu
+    spline: cubic
+    bins: 10
+    samples: 1000
+    weight_decay: 0.0
+    widening: 0.0
+    blur: 0.0
+    lr: 0.0005
+    anneal: false
+data:
+  init_args:
+    batch_size: null
+active:
+  from_scratch: true
+  first_steps: 6000

@@ -1,0 +1,75 @@
+from functools import cache, partial
+
+import pytest
+import torch
+from hypothesis import settings
+from lightning import Trainer, seed_everything
+
+from nf_uncertainty.datamodules import ArrayDataModule, BimodalDataModule
+from nf_uncertainty.models import BUILT_IN, DeepEnsemble, NflowsBase, NflowsOut
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)
+
+MODELS = BUILT_IN | {
+    "deterministic": partial(DeepEnsemble, deterministic=True),
+    "cubic": partial(NflowsOut, spline="cubic", layers=2),
+    "independent": partial(NflowsBase, independent=True),
+}
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    seed_everything(100, verbose=False)
+
+
+def _trainer(*callbacks, **options):
+    quiet = {"accelerator": "cpu", "enable_progress_bar": False, "enable_model_summary": False}
+    return Trainer(callbacks=list(callbacks), **quiet | options)
+
+
+def _fit(model, data, *callbacks, **options):
+    _trainer(*callbacks, **{"logger": False, "enable_checkpointing": False} | options).fit(
+        model, data
+    )
+    return model
+
+
+@cache
+def _trained(name, outputs):
+    seed_everything(100, verbose=False)
+    data = BimodalDataModule(n_train=300, pool_size=10, test_size=10)
+    if outputs > 1:
+        x, noise = torch.randn(300, 3), torch.randn(300, 1)
+        data = ArrayDataModule(x, x[:, :outputs] + noise + 0.4 * torch.randn(300, outputs))
+    return _fit(MODELS[name](), data, max_steps=300 if outputs == 1 else 60)
+
+
+@pytest.fixture(scope="session")
+def trainer():
+    """Makes a quiet CPU Trainer that logs and saves as the default one does."""
+    return _trainer
+
+
+@pytest.fixture(scope="session")
+def fit():
+    """Fits a model without writing files, and returns it."""
+    return _fit
+
+
+@pytest.fixture(params=MODELS)
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+def make(name):
+    return MODELS[name]
+
+
+@pytest.fixture(scope="session")
+def trained():
+    """A model by name: on Bimodal, or on three inputs and several outputs. Do not change it."""
+    return lambda name, outputs=1: _trained(name, outputs)

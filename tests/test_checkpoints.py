@@ -1,0 +1,109 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from nf_uncertainty import PNE, NflowsOut, load
+from nf_uncertainty.datamodules import ArrayDataModule
+from nf_uncertainty.errors import InputError
+from nf_uncertainty.models import BUILT_IN
+
+LAST = Path("lightning_logs/version_0/checkpoints/last.ckpt")
+RELEASED = Path(__file__).parent / "checkpoints"
+
+
+class Own(PNE):
+    def __init__(self, width=4):
+        super().__init__(members=3, hidden=[width])
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("sprung",)
+
+
+@pytest.fixture
+def save(trainer):
+    def save(model, **options):
+        trainer(max_steps=2).fit(model, ArrayDataModule([0, 1, 2], [1, 0, 4]), **options)
+        return model
+
+    return save
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_format_1_opens_and_predicts_as_it_did(name):
+    """Never make these files again: a change that breaks them needs a migration."""
+    expected = torch.load(RELEASED / "format_1/expected.pt", weights_only=True)
+    model, x, y = load(RELEASED / f"format_1/{name}.ckpt"), expected["x"], expected["y"]
+    scores = torch.stack([model.log_prob(x, y), model.aleatoric(x), model.epistemic(x)])
+    assert_close(scores, expected[name], atol=1e-3, rtol=1e-3)
+
+
+def test_a_users_class_is_passed_in(save):
+    model = save(Own(width=6))
+    with pytest.raises(InputError, match="your own class Own: pass it as cls="):
+        load(LAST)
+    assert_close(load(LAST, cls=Own).epistemic([1.0]), model.epistemic([1.0]))
+
+
+def test_numpy_settings_do_not_break_loading(save):
+    save(PNE(members=np.int64(3), lr=np.float32(0.5), hidden=(np.int64(4),)))
+    assert load(LAST).hparams["lr"] == 0.5
+
+
+def test_loading_runs_no_code(save):
+    save(PNE())
+    torch.save(torch.load(LAST) | {"extra": Trap()}, "trap.ckpt")
+    for attempt in lambda: load("trap.ckpt"), lambda: save(PNE(), ckpt_path="trap.ckpt"):
+        with pytest.raises(InputError, match="not a readable checkpoint"):
+            attempt()
+    assert not Path("sprung").exists()
+
+
+def test_unusable_files_are_refused(save):
+    save(PNE())
+    checkpoint = torch.load(LAST)
+    Path("cut").write_bytes(LAST.read_bytes()[:2000])
+    Path("text").write_text("x,y\n")
+    torch.save(torch.ones(2), "tensor")
+    torch.save({"state_dict": {}}, "foreign")
+    torch.save(checkpoint | {"nf_uncertainty": {"format": 99}}, "newer")
+    torch.save(checkpoint | {"state_dict": {}}, "hollow")
+    for path, message in {
+        "missing": "no checkpoint file",
+        "cut": "cut short",
+        "text": "not a readable",
+        "tensor": "not a Lightning checkpoint",
+        "foreign": "not written by",
+        "newer": "upgrade",
+        "hollow": "does not fit a PNE",
+    }.items():
+        with pytest.raises(InputError, match=message):
+            load(path)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [(NflowsOut(), "holds a PNE"), (PNE(activation="relu"), "activation=silu")],
+)
+def test_resuming_into_another_model_is_refused(save, model, message):
+    save(PNE())
+    with pytest.raises(InputError, match=message):
+        save(model, ckpt_path=LAST)
+
+
+def test_a_failed_write_keeps_the_old_checkpoint(trainer, monkeypatch):
+    def fill_disk(checkpoint, file):
+        file.write(b"half")
+        raise OSError("No space left on device")
+
+    (fitter := trainer(max_steps=2)).fit(PNE(), ArrayDataModule([0, 1], [0, 1]))
+    before = LAST.read_bytes()
+    monkeypatch.setattr(torch, "save", fill_disk)
+    with pytest.raises(OSError, match="No space"):
+        fitter.save_checkpoint(LAST)
+    assert [path.read_bytes() for path in LAST.parent.iterdir()] == [before]

@@ -1,0 +1,55 @@
+"""The layout, the examples and the README."""
+
+import ast
+import configparser
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+MAPPED = "callbacks", "configs", "datamodules"
+LAYERS = {"models": 1, "datamodules": 1, "callbacks": 2, "cli": 3}
+
+
+def sources():
+    """Each source file, by the parts of its installed name."""
+    for folder in "nf_uncertainty", *MAPPED:
+        for path in (ROOT / folder).rglob("*.py"):
+            if path.resolve() == path:
+                parts = path.relative_to(ROOT).parts
+                yield path, parts[1:] if folder == "nf_uncertainty" else parts
+
+
+def test_the_package_list_matches_the_tree():
+    (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg")
+    found = {".".join(["nf_uncertainty", *parts[:-1]]) for _, parts in sources()}
+    assert set(setup["options"]["packages"].split()) == found
+
+
+def test_imports_run_one_way():
+    for path, parts in sources():
+        if parts in [("__init__.py",), ("__main__.py",)]:
+            continue
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("nf_uncertainty"):
+                for target in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
+                    lower = LAYERS.get(target, -1) < LAYERS.get(parts[0], 0)
+                    assert lower or target == parts[0], f"{path} imports {target}"
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
+)
+def test_examples_run(path, capsys):
+    runpy.run_path(str(path), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert printed
+    assert not re.search(r"\b(nan|inf)\b", printed)
+
+
+def test_links_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
