@@ -100,7 +100,7 @@ def show(title: str, rows: list[Row], column: Callable[[Row], str], value: str) 
 def seconds(function: Callable[[], Any], budget: float = 1.0) -> float:
     """The median time of a call, over as many as fit into `budget` seconds after a first one."""
     times: list[float] = []
-    while not times or (sum(times) < budget or len(times) < 4) and times[0] < 5 * budget:
+    while not times or ((sum(times) < budget or len(times) < 4) and times[0] < 5 * budget):
         start = time.perf_counter()
         function()
         if torch.cuda.is_available():

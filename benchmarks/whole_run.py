@@ -87,9 +87,8 @@ if __name__ == "__main__":
         times = {"NflowsBase, command line with start-up": timed(with_command, folder)}
         times |= {name: timed(with_trainer, name, folder) for name in options.models}
     memory = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    print(
-        f"Peak memory of the command: {memory / (2**20 if sys.platform == 'darwin' else 2**10):.0f} MiB"
-    )
+    unit = 2**20 if sys.platform == "darwin" else 2**10
+    print(f"Peak memory of the command: {memory / unit:.0f} MiB")
     bare = timed(bare_loop)
     print(f"Bare loop: {bare:.1f} s")
     recipe = None

@@ -93,8 +93,8 @@ class ActiveLearning(Callback):
         possible = len(self._batches) + math.ceil(len(self._data.unlabelled) / self.acquire)
         self._exhausted = possible < self.rounds
         self._last = min(self.rounds, possible)
-        if trainer.max_epochs not in (None, -1):
-            self._last = min(self._last, trainer.max_epochs - 1)  # type: ignore[operator]
+        if trainer.max_epochs is not None and trainer.max_epochs >= 0:
+            self._last = min(self._last, trainer.max_epochs - 1)
         trainer.fit_loop.max_epochs = max(self._last + 1, len(self.history))
         self._min_epochs = trainer.min_epochs or 0
         self._set_steps(pl_module)
@@ -108,7 +108,7 @@ class ActiveLearning(Callback):
             raise InputError("the checkpoint is not from an active-learning run: load it, then fit")
         self._report.open(self._last + 1)
 
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
         number = len(self.history)
         # Only a finished run that is given more rounds has not yet chosen this round's rows.
         if len(self._batches) < number:
@@ -141,7 +141,7 @@ class ActiveLearning(Callback):
         self._data.steps = None
         if self._exhausted and len(self._data.unlabelled) == 0:
             rank_zero_info(
-                f"The pool is exhausted: stopped after round {len(self.history) - 1} of {self.rounds}."
+                f"The pool is exhausted after round {len(self.history) - 1} of {self.rounds}."
             )
 
     def on_exception(

@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -108,9 +108,10 @@ class PoolDataModule(LightningDataModule, ABC):
             steps = max(MIN_STEPS, rows // (self.batch_size or rows))
         return Batches(self, steps)
 
-    def val_dataloader(self) -> "Blocks | list[Blocks]":
+    def val_dataloader(self) -> Iterable[Rows]:
         if self.splits.val is None and self._fitting:
-            return []
+            # Lightning warns about a loader of length 0, but not about one without a length.
+            return iter(())
         return self._blocks("val")
 
     def test_dataloader(self) -> "Blocks":
@@ -157,7 +158,7 @@ class PoolDataModule(LightningDataModule, ABC):
         digest = hashlib.sha256()
         for values in *self.splits.train, self.splits.pool:
             if values is not None:
-                digest.update(values.contiguous().numpy())
+                digest.update(values.contiguous().numpy().data)
         return digest.hexdigest()
 
     def _add(self, numbers: Tensor, y: Tensor) -> None:

@@ -56,7 +56,7 @@ def as_rows(
 
 def _from_numpy(name: str, values: ArrayLike) -> Tensor:
     try:
-        array = np.ma.asarray(values)
+        array: np.ma.MaskedArray = np.ma.asarray(values)
         if array.dtype.kind == "c":
             raise TypeError("complex values")
         narrow = array.dtype.kind == "f" and array.dtype.itemsize <= 4
@@ -64,4 +64,4 @@ def _from_numpy(name: str, values: ArrayLike) -> Tensor:
         copy = array.astype(np.float32 if narrow else np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers: {error}") from None
-    return torch.from_numpy(np.asarray(copy.filled(np.nan)))
+    return torch.from_numpy(np.asarray(np.ma.filled(copy, np.nan)))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -49,11 +50,10 @@ class SplineFlow(nn.Module):
         self.coupled = outputs > 1
 
     def forward(self, x: Tensor) -> Bijection:
-        context = soft_bound(x).T
+        context = soft_bound(x).mT
         if self.coupled:
-            return Chain(
-                *(_Coupling(self, net, context, i % 2) for i, net in enumerate(self.networks))
-            )
+            networks = enumerate(cast(Sequence[MemberMLP], self.networks))
+            return Chain(*(_Coupling(self, net, context, i % 2) for i, net in networks))
         return Chain(*(_Elementwise(self.make_spline(net(context))) for net in self.networks))
 
     def make_spline(self, raw: Tensor) -> Spline:
@@ -114,7 +114,8 @@ class _Coupling(Bijection):
             columns = values.movedim((-3, -1), (0, 1)).reshape(members, outputs, -1)
         halves = columns.split([outputs // 2, outputs - outputs // 2], 1)
         given, moved = halves[::-1] if self.flipped else halves
-        context = self.context.repeat(members, 1, columns.shape[-1] // max(values.shape[-2], 1))
+        repeats = columns.shape[-1] // max(values.shape[-2], 1)
+        context = self.context.expand(members, -1, -1).repeat(1, 1, repeats)
         raw = self.network(torch.cat([context, soft_bound(given)], 1))
         raw = raw.unflatten(1, (moved.shape[1], -1))
         shift, log_scale, knots = raw.split([1, 1, raw.shape[2] - 2], 2)

@@ -103,7 +103,9 @@ class MemberMLP(nn.Module):
                 hidden = self.activation(hidden, not hidden.requires_grad)
                 if dropout:
                     hidden = F.dropout(hidden, dropout, self.training)
-            hidden = torch.baddbmm(b, w.view(len(w), sizes[layer + 1], sizes[layer]), hidden)
+            # With one input, a product by broadcasting is much faster than a matrix product.
+            affine = torch.addcmul if sizes[layer] == 1 else torch.baddbmm
+            hidden = affine(b, w.view(len(w), sizes[layer + 1], sizes[layer]), hidden)
         return hidden
 
     def _index_masks(self) -> None:
@@ -133,7 +135,7 @@ class Stored(nn.Module):
     def set(self, rows: Tensor) -> None:
         self.rows = rows.detach().to(self.rows, copy=True)
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         self.set(state.get(f"{prefix}rows", self.rows))
         super()._load_from_state_dict(state, prefix, *args)
 

@@ -55,7 +55,7 @@ def comparison(
     _cloud(panels[0], x, samples, limits)
     panels[0].set_title("Truth")
     twin = panels[0].twinx()
-    twin.hist(train.x[:, 0].numpy(), 40, span, density=True, color=RED, alpha=0.35)
+    twin.hist(train.x[:, 0].numpy(), 40, range=span, density=True, color=RED, alpha=0.35)
     twin.set_ylabel("density of training inputs", color=RED)
     for axes, (name, model) in zip(panels[1:], models.items(), strict=True):
         _samples_and_epistemic(axes, model, x, limits)

@@ -26,8 +26,8 @@ def quantiles(members: Members, levels: Sequence[float]) -> Tensor:
     tail = min(min(levels), 1 - max(levels))
     if tail * POINTS < POINTS_PER_TAIL:
         raise InputError(
-            f"a tail of {tail:.2g} needs {math.ceil(POINTS_PER_TAIL / tail)} points, and flows with "
-            f"several outputs use {POINTS}: take it from that many of `sample`'s draws or more"
+            f"a tail of {tail:.2g} needs {math.ceil(POINTS_PER_TAIL / tail)} points, and flows "
+            f"with several outputs use {POINTS}: take it from `sample` instead"
         )
     normal, _ = quadrature.rule(2 * math.ceil(POINTS / len(members) / 2), members.loc)
     values = members.at(normal).flatten(0, 1).sort(0).values

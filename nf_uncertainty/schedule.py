@@ -56,7 +56,7 @@ class Search(Cycle):
         return cls(step, int(max(1, min(fixed or math.inf, limit - step))), seed, final=True)
 
     def advance(self, loss: float, rows: int, weights: dict[str, Tensor], limit: float) -> None:
-        """End a cycle with this mean `loss` on held-out `rows`, and plan the next within `limit`."""
+        """End a cycle with this mean `loss` on held-out `rows`; plan the next within `limit`."""
         # On a few rows, a longer fit often wins by luck.
         improved = loss < self.best_loss - max(MIN_GAIN, MIN_EVIDENCE / rows)
         if improved or not self.best_weights:

@@ -1,13 +1,14 @@
 """What a model needs from its `Trainer` and optimizer."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from lightning import Trainer
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from nf_uncertainty import checkpoints
 from nf_uncertainty.arrays import Rows, as_rows
@@ -42,12 +43,13 @@ def read_rows(trainer: Trainer) -> Rows:
     rows = getattr(trainer.datamodule, "labelled", None)  # type: ignore[attr-defined]
     if rows is None:
         loader = trainer.fit_loop._data_source.dataloader()
-        if not isinstance(loader, Sized):
+        if not hasattr(loader, "__len__"):
             raise InputError("the training loader must have a length")
         batches = [as_batch(batch) for batch in loader]
         if not batches:
             raise InputError("the training loader gives no batch")
-        rows = as_rows(*(torch.cat(part) for part in zip(*batches, strict=True)))
+        x, y = (torch.cat(part) for part in zip(*batches, strict=True))
+        rows = as_rows(x, y)
     require_enough(len(rows.x))
     return rows
 
@@ -74,20 +76,36 @@ def optimizer(model: nn.Module, lr: float) -> torch.optim.Optimizer:
     return torch.optim.AdamW(listed, lr, fused=True)
 
 
+def bootstrap_counts(members: int, x: Tensor) -> Tensor:
+    """How often (M, B) each member draws each row of x. A lone member takes each once."""
+    ones = x.new_ones(members, len(x))
+    if members == 1:
+        return ones
+    drawn = torch.randint(len(x), ones.shape, device=x.device)
+    return torch.zeros_like(ones).scatter_add_(1, drawn, ones)
+
+
+def without_zeros(weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Each member's nonzero weights and their row numbers, padded with zero weights."""
+    lists = [own.nonzero()[:, 0] for own in weights]
+    kept = [own[rows] for own, rows in zip(weights, lists, strict=True)]
+    return pad_sequence(kept, batch_first=True), pad_sequence(lists, batch_first=True)
+
+
 def in_pieces(
     mean_loss: Callable[..., Tensor], columns: Sequence[Tensor], model: nn.Module, size: int
 ) -> Tensor:
-    """`mean_loss` of all rows of `columns`, with at most `size` rows in memory at a time.
+    """`mean_loss` of all rows of `columns` (..., B, any), with `size` rows in memory at a time.
 
     Each piece is differentiated at once. The result has the whole's value and gradient.
     """
-    rows = len(columns[0])
+    rows = columns[0].shape[-2]
     if rows <= size:
         return mean_loss(*columns)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     value, gradients = columns[0].new_zeros(()), [torch.zeros_like(p) for p in parameters]
-    for piece in zip(*(column.split(size) for column in columns), strict=True):
-        loss = mean_loss(*piece) * (len(piece[0]) / rows)
+    for piece in zip(*(column.split(size, -2) for column in columns), strict=True):
+        loss = mean_loss(*piece) * (piece[0].shape[-2] / rows)
         value += loss.detach()
         torch._foreach_add_(
             gradients, torch.autograd.grad(loss, parameters, materialize_grads=True)

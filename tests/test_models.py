@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 from torch.testing import assert_close
 
 from nf_uncertainty import GP, PNE, DeepEnsemble, MCDropout, Nflows, NflowsBase, NflowsOut, load
+from nf_uncertainty.arrays import Rows
 from nf_uncertainty.datamodules import ArrayDataModule, HeteroDataModule
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.nn import MemberMLP
@@ -51,20 +52,24 @@ def test_each_member_draws_its_own_batch_with_replacement(trained):
     model = deepcopy(trained("PNE"))
     losses = torch.ones(5, 1000, requires_grad=True)
     model.loss = lambda members, y: losses
-    model.batch_loss(ArrayDataModule(torch.rand(1000), torch.rand(1000)).rows).backward()
+    model.batch_loss(Rows(*torch.rand(2, 1000, 1))).backward()
     counts = (losses.grad * losses.numel()).round()
     assert counts.sum(1).tolist() == [1000] * 5
     assert float((counts == 0).float().mean()) == pytest.approx(1 / math.e, abs=0.02)
     assert (counts.corrcoef() - torch.eye(5)).abs().max() < 0.12
 
 
-def test_a_large_batch_gives_the_same_step_in_pieces(trained):
-    model, rows = deepcopy(trained("NflowsOut", 3)), ArrayDataModule(*torch.randn(2, 2500, 3)).rows
+@pytest.mark.parametrize("name", ["NflowsBase", "NflowsOut", "PNE", "deterministic"])
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_a_large_batch_gives_the_same_step_in_pieces(trained, name, outputs):
+    model = deepcopy(trained(name, outputs)).train()
+    model.blur = 0
+    rows = Rows(torch.rand(2500, model.sizes[0]), torch.randn(2500, outputs))
     results = []
     for size in 700, 2500:
         torch.manual_seed(0)
         model.chunk_rows = lambda _, size=size: size
-        loss = model.batch_loss(rows, rows.x[:, 0] > 1)
+        loss = model.batch_loss(rows, rows.x[:, 0] > 0.8)
         results.append((loss, torch.autograd.grad(loss, list(model.parameters()))))
     assert_close(*results, atol=1e-4, rtol=1e-3)
 

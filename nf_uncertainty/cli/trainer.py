@@ -154,7 +154,8 @@ class CLI(LightningCLI):
 
     def predict(self, **kwargs: Any) -> None:
         path = self.options.output or (self.folder or Path()) / "predictions.csv"
-        predictions = self.trainer.predict(**kwargs | {"return_predictions": True})
+        kwargs["return_predictions"] = True
+        predictions = self.trainer.predict(**kwargs)
         inputs = torch.cat([batch[0] for batch in self.datamodule.predict_dataloader()])
         output.write_predictions(Path(path), inputs, predictions or [])
 

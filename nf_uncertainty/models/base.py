@@ -25,7 +25,7 @@ STEPS_WITHOUT_HOLD_OUT = 200
 
 
 class UncertaintyModel(PredictiveModel):
-    """A model of p(y | x). A subclass defines `build` and `members`, and nothing else.
+    """A model of p(y | x). A subclass defines `build`, `members` and `member_count`.
 
     Args:
         lr: AdamW's highest learning rate.
@@ -39,6 +39,10 @@ class UncertaintyModel(PredictiveModel):
     """Optimizer steps in the first round of active learning, and in each later one."""
     fit_steps: ClassVar[int | None] = None
     """Optimizer steps of an ordinary fit. `None` finds them on held-out rows."""
+    resamples = True
+    """Whether `members` gives all members in training too, so that each can draw its own rows."""
+    separable = False
+    """Whether `members` also takes x (M, B, K) in training, with other rows for each member."""
 
     def __init__(
         self,
@@ -66,16 +70,22 @@ class UncertaintyModel(PredictiveModel):
     def batch_loss(self, batch: Rows, held_out: Tensor | None = None) -> Tensor:
         """The mean loss when each member draws its own rows from `batch`, with replacement."""
         x, y = self._standard(batch)
-        drawn = torch.randint(len(x), (self.member_count, len(x)), device=x.device)
-        counts = x.new_zeros(drawn.shape).scatter_add_(1, drawn, x.new_ones(drawn.shape))
+        draws, size = self.member_count if self.resamples else 1, self.chunk_rows(PIECE_ROWS)
+        weights = training.bootstrap_counts(draws, x)
+        if held_out is not None:
+            weights = weights.masked_fill(held_out, 0)
+        if len(x) > size and draws > 1 and self.separable:
+            # Each member leaves over a third of a batch undrawn, and need not compute that part.
+            weights, rows = training.without_zeros(weights)
+            x, y, weights = x[rows], y[rows], weights * (rows.shape[1] / len(x))
 
-        def loss_of(x: Tensor, y: Tensor, counts: Tensor, held: Tensor | None = None) -> Tensor:
+        def loss_of(x: Tensor, y: Tensor, weights: Tensor) -> Tensor:
             losses = self.loss(self.members(x), y)
-            losses = losses * counts.T if len(losses) > 1 else losses
-            return (losses if held is None else losses.masked_fill(held, 0)).mean()
+            if len(losses) != draws:
+                raise InputError(f"set member_count = {len(losses)} on {type(self).__name__}")
+            return (losses * weights.squeeze(-1)).mean()
 
-        columns = (x, y, counts.T) if held_out is None else (x, y, counts.T, held_out)
-        return training.in_pieces(loss_of, columns, self, self.chunk_rows(PIECE_ROWS))
+        return training.in_pieces(loss_of, (x, y, weights[..., None]), self, size)
 
     def start_round(self, x: Tensor, y: Tensor) -> None:
         """Train on these rows for exactly one epoch. `ActiveLearning` calls this every round."""
@@ -188,7 +198,8 @@ class UncertaintyModel(PredictiveModel):
         if search.final:
             self.trainer.should_stop = True
             return
-        assert self._rows is not None and self._hold_out is not None
+        assert self._rows is not None
+        assert self._hold_out is not None
         held = self._rows.take(self._hold_out(self._rows.x))
         if self.widening:
             self.widener.expect(self.train_count - len(held.x))

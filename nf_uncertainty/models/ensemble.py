@@ -103,9 +103,9 @@ class GaussianHead(nn.Module):
     def forward(self, x: Tensor, *, fresh_masks: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """Map x (B, K) to the mean and scale (M, B, D), and the extra outputs (M, B, extra)."""
         run = self.network.with_fresh_masks if fresh_masks else self.network
-        raw = run(soft_bound(x).T)
+        raw = run(soft_bound(x).mT)
         loc, scale, extra = raw.split([self.outputs] * 2 + [raw.shape[1] - 2 * self.outputs], 1)
-        loc = torch.add(self.linear @ x.T, loc, alpha=1.6)
+        loc = torch.add(self.linear @ x.mT, loc, alpha=1.6)
         # Linear down to a tenth of the target's spread, so noise that fades to nothing is easy.
         scale = F.softplus(0.6 * scale + 1, beta=10) + self.min_scale
         return loc.mT, scale.mT, extra.mT

@@ -54,6 +54,7 @@ class FlowEnsemble(Ensemble):
         self.spline_settings = SPLINES[spline], bins, bound, layers
         # In a list, so that this template is not registered as a submodule.
         self._transform = [transform]
+        self.separable = not self.shares_flow and transform is None
 
     def build(self, inputs: int, outputs: int) -> None:
         self.head = self.make_head(inputs, outputs, outputs * (outputs - 1) // 2)

@@ -13,7 +13,7 @@ from nf_uncertainty.models.ensemble import Ensemble
 class PNE(Ensemble):
     """A probabilistic network ensemble (Chua et al., 2018), with fixed masks as in the paper."""
 
-    points = 1
+    points, separable = 1, True
 
     def build(self, inputs: int, outputs: int) -> None:
         self.head = self.make_head(inputs, outputs)
@@ -29,7 +29,7 @@ class MCDropout(Ensemble):
     It trains with fresh masks, and predicts with `members` masks that are drawn once and saved.
     """
 
-    points = 1
+    points, resamples = 1, False
 
     def __init__(self, members: int = 20, **kwargs: Any) -> None:
         super().__init__(members=members, **kwargs)
@@ -52,7 +52,7 @@ class DeepEnsemble(Ensemble):
         dropout: Chance that a hidden unit is dropped in a training step.
     """
 
-    points = 1
+    points, separable = 1, True
 
     def __init__(
         self,

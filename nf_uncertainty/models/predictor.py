@@ -32,6 +32,8 @@ torch.empty(31 * 2**20, dtype=torch.uint8)
 class PredictiveModel(LightningModule, ABC):
     """The predicting half of `UncertaintyModel`."""
 
+    member_count = 1
+    """M, the number of members that `members` returns."""
     points = quadrature.FINE
     """Points per member and row that its moments take, which sizes the chunks."""
 
@@ -43,7 +45,6 @@ class PredictiveModel(LightningModule, ABC):
         self.sizes: tuple[int, int] | None = None
         self.fitted = False
         self.compare_in_base = True
-        self.member_count = 1
 
     @abstractmethod
     def build(self, inputs: int, outputs: int) -> None:
