@@ -23,10 +23,11 @@ def by_grid(model: NflowsBase | NflowsOut, x: torch.Tensor) -> torch.Tensor:
     scores = []
     for row in x.split(1):
         mixture = model(row)
-        members = mixture.members.with_ignorance(None).log_prob(y.view(-1, 1, 1, 1))
+        members = mixture.members.log_prob(y.view(-1, 1, 1, 1))
         log_probs = torch.cat([mixture.log_prob(y.view(-1, 1, 1)), members[..., 0]], 1)
         entropies = torch.trapezoid(torch.special.entr(log_probs.double().exp()), y.double(), dim=0)
-        scores.append(entropies[0] - entropies[1:].mean())
+        within = (mixture.members.scale / mixture.members.noise).log().mean()
+        scores.append(entropies[0] - entropies[1:].mean() + within)
     return torch.stack(scores)
 
 

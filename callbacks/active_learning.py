@@ -2,7 +2,8 @@
 
 import math
 import signal
-from copy import deepcopy
+import warnings
+from copy import copy, deepcopy
 from pathlib import Path
 from typing import Any, get_args
 
@@ -15,12 +16,13 @@ from nf_uncertainty import training
 from nf_uncertainty.acquisition import Criterion, choose
 from nf_uncertainty.callbacks.report import Report, free_folder
 from nf_uncertainty.datamodules import PoolDataModule
-from nf_uncertainty.errors import InputError, require_at_least, require_one_of
+from nf_uncertainty.errors import InputError, LabelError, require_count, require_one_of
 from nf_uncertainty.nn import evaluating
 from nf_uncertainty.seeding import new_seed, reseed, seeded
 
 METHODS = "log_prob", "sample", "aleatoric", "epistemic"
 ROUND_STEPS = 500, 100
+PROTOCOL = "candidates", "acquire", "criterion", "diverse", "from_scratch", "first_steps", "steps"
 TRAIN, EVALUATE, ACQUIRE = range(3)
 
 
@@ -57,9 +59,9 @@ class ActiveLearning(Callback):
         steps: int | None = None,
         figures: bool = True,
     ) -> None:
-        require_at_least(0, rounds=rounds)
-        require_at_least(1, acquire=acquire, first_steps=first_steps, steps=steps)
-        require_at_least(acquire, candidates=candidates)
+        require_count(0, rounds=rounds)
+        require_count(1, acquire=acquire, first_steps=first_steps, steps=steps)
+        require_count(acquire, candidates=candidates)
         if criterion is not None:
             require_one_of(get_args(Criterion), criterion=criterion)
         self.rounds, self.candidates, self.acquire = rounds, candidates, acquire
@@ -78,12 +80,22 @@ class ActiveLearning(Callback):
         self._seed, self.history, self._batches = new_seed(), [], []  # type: ignore[var-annotated]
         self._initial: dict[str, Any] | None = None
         self._in_round, self._folder = False, free_folder(trainer)
+        self._failure: LabelError | None = None
+        self._began_with = self._protocol()
+        if len(self._data.acquired):
+            count = len(self._data.acquired)
+            warnings.warn(
+                f"the data still holds {count} rows that an earlier run acquired", stacklevel=1
+            )
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._in_round:
             raise InputError(
                 "the checkpoint was saved within a round: resume from one saved at an epoch's end"
             )
+        for name, value in self._protocol().items():
+            if value != (was := self._began_with[name]):
+                raise InputError(f"the checkpoint's run has {name}={was}, but this one {value}")
         if self._data.splits.pool is None and self.rounds:
             raise InputError(
                 "active learning needs candidates: give the data a pool, an oracle or n_train"
@@ -128,17 +140,25 @@ class ActiveLearning(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         number = len(self.history)
-        with torch.no_grad(), evaluating(pl_module):
-            with seeded(self._seed, number, EVALUATE, device=pl_module.device):
-                self._report.add_round(pl_module, last=number == self._last)
-            if number < self._last and not trainer.should_stop:
-                self._acquire(trainer, pl_module)
+        stream = seeded(self._seed, number, EVALUATE, device=pl_module.device)
+        with torch.no_grad(), evaluating(pl_module), stream:
+            self._report.add_round(pl_module)
+            # Early stopping runs after this hook, too late to save the next round's labels.
+            for stopper in map(copy, trainer.early_stopping_callbacks):
+                stopper.verbose = False
+                stopper.on_train_epoch_end(trainer, pl_module)
+            last = number == self._last or trainer.should_stop
+            self._report.draw(pl_module, last)
+        if not last:
+            self._acquire(trainer, pl_module)
         self._in_round = False
         self._set_steps(pl_module)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._report.close()
         self._data.steps = None
+        if self._failure is not None:
+            raise self._failure
         if self._exhausted and len(self._data.unlabelled) == 0:
             rank_zero_info(
                 f"The pool is exhausted after round {len(self.history) - 1} of {self.rounds}."
@@ -163,24 +183,37 @@ class ActiveLearning(Callback):
             "initial": self._initial,
             "in_round": self._in_round,
             "folder": self._folder,
+            "protocol": self._began_with,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._seed, self.history = state_dict["seed"], state_dict["history"]
         self._batches, self._initial = state_dict["batches"], state_dict["initial"]
         self._in_round, self._folder = state_dict["in_round"], state_dict["folder"]
+        self._began_with = state_dict["protocol"]
 
     def _acquire(self, trainer: Trainer, model: Any) -> None:
         """Label the next round's rows."""
         criterion = self.criterion or getattr(model, "default_criterion", "epistemic")
         key = self._seed, len(self.history), ACQUIRE
-        with torch.no_grad(), evaluating(model), seeded(*key, device=model.device):
+        before = len(self._data.acquired)
+        with seeded(*key, device=model.device):
             numbers, x = self._data.draw(self.candidates)
             held = self._data.labelled.x.to(model.device) if self.diverse else None
-            picked = choose(model, x.to(model.device), self.acquire, criterion, held)
-            self._data.acquire(trainer.strategy.broadcast(numbers[picked.cpu()]))
-        self._batches.append(len(picked))
+            with torch.no_grad(), evaluating(model):
+                picked = choose(model, x.to(model.device), self.acquire, criterion, held)
+            try:
+                self._data.acquire(numbers[picked.cpu()])
+            except LabelError as error:
+                # Raised only once a checkpoint holds the batch's good labels.
+                self._failure, trainer.should_stop = error, True
+        self._batches.append(len(self._data.acquired) - before)
         self._report.write_acquired()
+
+    def _protocol(self) -> dict[str, Any]:
+        """What must stay the same throughout a run, for its rounds to be comparable."""
+        settings = {name: getattr(self, name) for name in PROTOCOL}
+        return training.plain(settings | {"data": type(self._data).__name__})
 
     def _set_steps(self, model: LightningModule) -> None:
         first, later = getattr(model, "round_steps", ROUND_STEPS)
@@ -197,9 +230,11 @@ class ActiveLearning(Callback):
             raise InputError(
                 "active learning needs a data module with a pool, such as ArrayDataModule"
             )
+        if trainer.world_size > 1:
+            raise InputError("active learning runs on one device: set devices=1")
         if trainer.max_steps != -1:
             raise InputError(
-                "max_steps would cut a round short: set rounds, steps or max_epochs instead"
+                "max_steps and fast_dev_run would cut a round short: set rounds or steps instead"
             )
         if trainer.global_step:
             raise InputError(

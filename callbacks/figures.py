@@ -43,9 +43,9 @@ def save_figures(
             figures["members"] = plots.members(model, labelled, span, truth)
     else:
         figures["fit"] = plots.predicted_against_true(model, test or labelled)
-    if batches:
+    if any(batches):
         figures["acquired"] = plots.acquired(labelled.x, batches)
-    if len(history) > 1 and test is not None and trainer.current_epoch + 1 == trainer.max_epochs:
+    if len(history) > 1 and test is not None:
         figures["rounds"] = plots.rounds(history)
     for name, figure in figures.items():
         plots.save(figure, folder / "figures" / f"{name}.png")

@@ -57,7 +57,7 @@ class Report:
             own.disable()
             self.bar = tqdm(desc="Rounds", total=total, initial=len(self.history), unit="round")
 
-    def add_round(self, model: Any, last: bool) -> None:
+    def add_round(self, model: Any) -> None:
         number, labelled, test = len(self.history), self.data.labelled, self.data.splits.test
         scores: dict[str, float] = {}
         if test is not None:
@@ -69,12 +69,15 @@ class Report:
             logger.log_metrics(scores, step=len(labelled.x))
         for name, value in scores.items():
             self.trainer.callback_metrics[name] = torch.tensor(float(value))
-        if self.figures and self.folder and (number in TABLE_ROUNDS or last):
-            save_figures(self.trainer, self.folder, model, self.data, self.history, self.batches)
         if self.bar is not None:
             shown = {name: scores[name] for name in ("kl", "log_lik") if name in scores}
             self.bar.set_postfix({"labels": str(len(labelled.x))} | shown, refresh=False)
             self.bar.update()
+
+    def draw(self, model: Any, last: bool) -> None:
+        if self.figures and self.folder and (last or len(self.history) - 1 in TABLE_ROUNDS):
+            history = self.history if last else self.history[-1:]
+            save_figures(self.trainer, self.folder, model, self.data, history, self.batches)
 
     def write_rounds(self) -> None:
         if self.folder is not None and self.history:
@@ -82,7 +85,7 @@ class Report:
             write_csv(self.folder / "rounds.csv", list(self.history[0]), rows)
 
     def write_acquired(self) -> None:
-        if self.folder is None or not self.batches:
+        if self.folder is None or not any(self.batches):
             return
         x, y = self.data.labelled.take(slice(-sum(self.batches), None))
         rounds = [number for number, size in enumerate(self.batches, 1) for _ in range(size)]

@@ -5,3 +5,5 @@ model:
     members: 10
 active:
   diverse: true
+  first_steps: 1000
+  steps: 200

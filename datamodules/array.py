@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nf_uncertainty.arrays import Array, Rows, as_rows, as_table
 from nf_uncertainty.datamodules.base import PoolDataModule, Splits
-from nf_uncertainty.errors import InputError
+from nf_uncertainty.errors import InputError, require_count
 from nf_uncertainty.training import require_enough
 
 BOX_POOL = 100_000
@@ -44,6 +44,9 @@ class ArrayDataModule(PoolDataModule):
         super().__init__(batch_size, seed)
         self.rows = _detached(as_rows(x, y))
         require_enough(len(self.rows.x) if n_train is None else n_train)
+        require_count(1, n_train=n_train)
+        if oracle is not None and not callable(oracle):
+            raise InputError("oracle must be a function; give known labels as pool=(x, y)")
         self.oracle, self.n_train = oracle, n_train
         self.val, self.test = self._held("val", val), self._held("test", test)
         self.pool, self.pool_y = None, None
@@ -89,7 +92,7 @@ class ArrayDataModule(PoolDataModule):
         x = self.splits.pool[numbers]
         x = x[:, 0] if self._wants_vector else x
         answer = self.oracle(x if self._wants_tensor else x.numpy())
-        y = as_table("the oracle's answer", answer, self.rows.y.shape[1])
+        y = as_table("the oracle's answer", answer, self.rows.y.shape[1], finite=False)
         if len(y) != len(numbers):
             raise InputError(f"the oracle was given {len(numbers)} rows and labelled {len(y)}")
         return y.detach().cpu()

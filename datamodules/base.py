@@ -11,7 +11,7 @@ from lightning import LightningDataModule
 from torch import Tensor
 
 from nf_uncertainty.arrays import Rows
-from nf_uncertainty.errors import InputError, require_at_least
+from nf_uncertainty.errors import InputError, LabelError, require_count
 from nf_uncertainty.evaluation import Truth
 from nf_uncertainty.seeding import new_seed, seeded
 
@@ -49,16 +49,18 @@ class PoolDataModule(LightningDataModule, ABC):
     Attributes:
         labelled: The training rows so far, those of the start first.
         acquired: The pool numbers of the rows added since, in order.
+        failed: The pool numbers of the rows whose label was not finite.
     """
 
     splits: Splits
     labelled: Rows
     acquired: Tensor
+    failed: Tensor
 
     def __init__(self, batch_size: int | None = 128, seed: int | None = None) -> None:
         super().__init__()
-        require_at_least(1, batch_size=batch_size)
-        require_at_least(0, seed=seed)
+        require_count(1, batch_size=batch_size)
+        require_count(0, seed=seed)
         self.batch_size, self.seed = batch_size, seed
         self.steps: int | None = None
 
@@ -85,7 +87,7 @@ class PoolDataModule(LightningDataModule, ABC):
         free = torch.ones(
             0 if self.splits.pool is None else len(self.splits.pool), dtype=torch.bool
         )
-        free[self.acquired] = False
+        free[self.acquired] = free[self.failed] = False
         if self.splits.taken is not None:
             free[self.splits.taken] = False
         return free.nonzero()[:, 0]
@@ -98,8 +100,22 @@ class PoolDataModule(LightningDataModule, ABC):
         return numbers, self.splits.pool[numbers]
 
     def acquire(self, numbers: Tensor) -> None:
-        """Label these pool rows and add them to the training set."""
-        self._add(numbers, self.label(numbers))
+        """Label these pool rows and add them to the training set.
+
+        Raises:
+            LabelError: Some labels are not finite. Those rows leave the pool; the rest are added.
+        """
+        assert self.splits.pool is not None
+        y = self.label(numbers)
+        good = y.isfinite().all(1)
+        self._add(numbers[good], y[good])
+        if not good.all():
+            self.failed = torch.cat([self.failed, numbers[~good]])
+            x = self.splits.pool[numbers[~good][0]].tolist()
+            raise LabelError(
+                f"{int((~good).sum())} of {len(y)} labels are NaN or infinite, the first at x={x}. "
+                "The others are kept, and resuming goes on without those rows"
+            )
 
     def train_dataloader(self) -> "Batches":
         steps = self.steps
@@ -126,6 +142,7 @@ class PoolDataModule(LightningDataModule, ABC):
             "seed": self.seed,
             "fingerprint": self._fingerprint,
             "acquired": self.acquired,
+            "failed": self.failed,
             "acquired_y": self.labelled.y[len(self.splits.train.y) :].clone(),
         }
 
@@ -133,6 +150,7 @@ class PoolDataModule(LightningDataModule, ABC):
         given_seed = self.seed
         self._start(state_dict["seed"])
         if self._fingerprint == state_dict["fingerprint"]:
+            self.failed = state_dict["failed"].cpu()
             if len(state_dict["acquired"]):
                 self._add(state_dict["acquired"].cpu(), state_dict["acquired_y"].cpu())
         elif self._fitting:
@@ -151,7 +169,7 @@ class PoolDataModule(LightningDataModule, ABC):
         with seeded(self.seed):
             self.splits = self.make_splits()
         self.labelled, self.acquired = self.splits.train, torch.empty(0, dtype=torch.int64)
-        self._fingerprint = self.fingerprint()
+        self.failed, self._fingerprint = self.acquired, self.fingerprint()
 
     def fingerprint(self) -> str:
         """Tells whether a checkpoint's pool numbers refer to these rows."""

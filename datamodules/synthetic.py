@@ -9,7 +9,7 @@ from torch import Tensor
 from nf_uncertainty.arrays import Rows
 from nf_uncertainty.datamodules.base import PoolDataModule, Splits
 from nf_uncertainty.distributions import Mixture
-from nf_uncertainty.errors import require_at_least
+from nf_uncertainty.errors import require_count
 from nf_uncertainty.evaluation import TRUTH_INPUTS, TRUTH_SAMPLES, Truth
 from nf_uncertainty.members import Members
 from nf_uncertainty.training import MIN_ROWS
@@ -32,8 +32,8 @@ class SyntheticDataModule(PoolDataModule):
         self, n_train: int = 100, pool_size: int = 100_000, test_size: int = 2000, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        require_at_least(MIN_ROWS, n_train=n_train)
-        require_at_least(1, pool_size=pool_size, test_size=test_size)
+        require_count(MIN_ROWS, n_train=n_train)
+        require_count(1, pool_size=pool_size, test_size=test_size)
         self.n_train, self.pool_size, self.test_size = n_train, pool_size, test_size
 
     @abstractmethod

@@ -28,7 +28,7 @@ class FourierEnsemble(UncertaintyModel):
 
 seed_everything(0)
 active = ActiveLearning(rounds=5)
-trainer = Trainer(callbacks=[active], max_epochs=-1)
+trainer = Trainer(callbacks=[active])
 trainer.fit(FourierEnsemble(), HeteroDataModule())
 print("kl by round:", [round(row["kl"], 2) for row in active.history])
 

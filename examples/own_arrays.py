@@ -19,9 +19,7 @@ def measure(kelvin: np.ndarray) -> np.ndarray:
 start = rng.uniform(300, 360, 20)
 data = ArrayDataModule(start, measure(start), pool=np.linspace(300, 500, 400), oracle=measure)
 model = NflowsBase()
-Trainer(callbacks=[ActiveLearning(rounds=10, acquire=5, diverse=True)], max_epochs=-1).fit(
-    model, data
-)
+Trainer(callbacks=[ActiveLearning(rounds=10, acquire=5, diverse=True)]).fit(model, data)
 
 asked = np.array([330.0, 420.0, 600.0])
 prediction = model.predict(asked)

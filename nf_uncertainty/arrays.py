@@ -22,8 +22,8 @@ class Rows(NamedTuple):
         return Rows(self.x[index], self.y[index])
 
 
-def as_table(name: str, values: Array, columns: int | None = None) -> Tensor:
-    """Return `values` as a finite (B, columns) tensor of float32 or float64.
+def as_table(name: str, values: Array, columns: int | None = None, finite: bool = True) -> Tensor:
+    """Return `values` as a (B, columns) tensor of float32 or float64, checked to be `finite`.
 
     A vector counts as one column. Integers become float64, which holds them exactly.
     """
@@ -37,7 +37,7 @@ def as_table(name: str, values: Array, columns: int | None = None) -> Tensor:
     if table.dim() != 2 or table.shape[1] == 0 or columns not in (None, table.shape[1]):
         expected = f"(rows, {columns or 'columns'})"
         raise InputError(f"{name} must have shape {expected}, got {tuple(values.shape)}")
-    if not table.isfinite().all():
+    if finite and not table.isfinite().all():
         row, column = (~table.isfinite()).nonzero()[0].tolist()
         found = "NaN" if table[row, column].isnan() else "an infinite value"
         raise InputError(f"{name} has {found} at row {row}, column {column}")

@@ -92,8 +92,8 @@ class Mixture(Distribution):
         return self.units.from_base(draws)[0].reshape(*sample_shape, rows, outputs)
 
     def aleatoric(self) -> Tensor:
-        """The mean entropy of the members without their ignorance (B,), in nats."""
-        entropy = self.standard.with_ignorance(None).entropy().mean(0)
+        """The members' mean entropy (B,) once the shift that their ignorance makes is known."""
+        entropy = self.standard.entropy().mean(0) - information.within_members(self.standard)
         return entropy.to(self.units.outer) - self.units.log_det
 
     def epistemic(self, *, in_base: bool = True, samples: int | None = None) -> Tensor:

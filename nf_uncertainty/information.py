@@ -8,6 +8,8 @@ from torch import Tensor
 from nf_uncertainty import quadrature
 from nf_uncertainty.members import Members
 
+FAR = 1e15
+
 
 def between_members(members: Members) -> Tensor:
     """The mutual information I(y; w | x) = log M - E[H(w | y, x)], shape (B,).
@@ -18,33 +20,41 @@ def between_members(members: Members) -> Tensor:
     if len(members) == 1:
         return torch.zeros_like(members.loc[0, :, 0])
     normal, weights = quadrature.rule(quadrature.COARSE, members.loc)
-    log_probs = members.log_prob(members.at(normal).unsqueeze(2))
+    if members.flow.steps:
+        log_probs = members.log_prob(members.at(normal).unsqueeze(2))
+        logits = log_probs - log_probs.amax(2, keepdim=True)
+    else:
+        logits = _gaussian_logits(members, normal)
     # Shares under e^-30 add nothing, and as denormal numbers they would be slow.
-    logits = (log_probs - log_probs.amax(2, keepdim=True)).clamp_min(-30)
+    logits = logits.clamp(-30, 60)
     shares = logits.exp()
     total = shares.sum(2)
     information = (shares * logits).sum(2) / total - (total / len(members)).log()
     return (weights * information).sum(0).mean(0).clamp_min(0)
 
 
+def _gaussian_logits(members: Members, normal: Tensor) -> Tensor:
+    """log p_k - log p_m (points, m, k, B) at member m's points.
+
+    Between Gaussians that is a quadratic in the point, so one matrix product gives all of them.
+    """
+    loc, scale = members.loc.mT, members.scale.mT
+    offset, ratio = ((loc[:, None] - loc) / scale).clamp(-FAR, FAR), scale[:, None] / scale
+    constant = (ratio.log() - offset.square() / 2).sum(2, keepdim=True)
+    coefficients = torch.cat([constant, -offset * ratio, (1 - ratio.square()) / 2], 2)
+    powers = torch.cat([torch.ones_like(normal[..., :1]), normal, normal.square()], -1)
+    logits = powers.squeeze(2).transpose(0, 1) @ coefficients.transpose(1, 2).flatten(2)
+    return logits.unflatten(2, (len(members), loc.shape[-1])).transpose(0, 1)
+
+
 def within_members(members: Members) -> Tensor:
-    """The entropy that ignorance adds to the mean member, shape (B,)."""
+    """What y tells about where a member's ignorance has shifted its base, shape (B,).
+
+    That is Σ ½ log(1 + ignorance / noise²), which no flow changes.
+    """
     if members.ignorance is None:
         return torch.zeros_like(members.loc[0, :, 0])
-    log_ratio = 0.5 * torch.log1p(members.ignorance / members.noise.square())
-    gain = log_ratio.sum(-1)
-    if not members.gaussian:
-        # The flow's share is E[log det] under the narrow base less that under the wide one.
-        # Weighing each point by the difference of the two densities makes the error shrink
-        # with that difference, which subtracting two separate estimates would not.
-        normal, weights = quadrature.rule(quadrature.COARSE, members.loc)
-        offsets = torch.stack([members.noise * normal, members.scale * normal])
-        _, log_det = members.flow.from_base(members.loc + offsets)
-        log_det = log_det - (weights * log_det).sum(1).mean(0)
-        precision = (members.ignorance / (members.noise * members.scale).square()) / 4
-        contrast = torch.tanh(gain / 2 - (offsets.square() * precision).sum(-1))
-        gain = gain + (weights * contrast * log_det).sum((0, 1))
-    return gain.mean(0).clamp_min(0)
+    return torch.log1p(members.ignorance / members.noise.square()).sum(-1).mean(0) / 2
 
 
 def sampled_between_members(members: Members, samples: int) -> Tensor:

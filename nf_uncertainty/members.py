@@ -32,7 +32,7 @@ class Members(Distribution):
         loc: Means of the base (M, B, D).
         noise: Its standard deviations without ignorance; broadcasts to `loc`.
         flow: Maps from the targets to the base. Without any, the members are Gaussians.
-        ignorance: Variance added to the base that counts as epistemic.
+        ignorance: Variance of an unknown shift of the base. It counts as epistemic.
         spread: See `spread`. Only members that do not differ by `loc` need to give it.
     """
 
@@ -122,10 +122,10 @@ class Members(Distribution):
         """½ log det(2πeΣ) of each member's base (M, B)."""
         return self.scale.log().sum(-1) + self.loc.shape[-1] * (HALF_LOG_TAU + 0.5)
 
-    def entropy(self, points: int = quadrature.FINE) -> Tensor:
+    def entropy(self) -> Tensor:
         """Each member's entropy (M, B): the base's, less the expected log |det dz/dy|."""
         if self.gaussian:
             return self.base_entropy() - self.flow.from_base(self.loc)[1]
-        normal, weights = quadrature.rule(points, self.loc)
+        normal, weights = quadrature.rule(quadrature.for_entropy(len(self)), self.loc)
         _, log_det = self.flow.from_base(self.loc.addcmul(self.scale, normal))
         return self.base_entropy() - (weights * log_det).sum(0)

@@ -11,9 +11,14 @@ from torch import Tensor
 COARSE = 48
 """Points per member for the epistemic term, whose cost grows with the square of the members."""
 FINE = 256
-"""Points per member for entropies and moments."""
+"""Points per member for moments."""
 
 STRETCH = 1.4
+
+
+def for_entropy(members: int) -> int:
+    """Points per member for entropies, where a gap between two modes is a narrow spike."""
+    return max(FINE, 2 * (1280 // members))
 
 
 def rule(count: int, like: Tensor) -> tuple[Tensor, Tensor]:

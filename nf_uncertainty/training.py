@@ -12,10 +12,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from nf_uncertainty import checkpoints
 from nf_uncertainty.arrays import Rows, as_rows
-from nf_uncertainty.errors import InputError
+from nf_uncertainty.errors import InputError, require_count
 
 MIN_ROWS = 2
-LIGHTNING_DEFAULT_EPOCHS = 1000
 FREE_SETTINGS = {"lr", "weight_decay", "anneal", "samples", "space"}
 """Settings that may differ from a checkpoint's, since its weights mean the same under any."""
 
@@ -27,9 +26,7 @@ def prepare(trainer: Trainer) -> None:
     checkpoints.keep_last(trainer)
     if trainer.state.fn != "fit":
         return
-    # Lightning has put this number in place of "no limit" before any hook runs.
-    if trainer.max_epochs == LIGHTNING_DEFAULT_EPOCHS:
-        trainer.fit_loop.max_epochs = -1
+    require_count(1, accumulate_grad_batches=trainer.accumulate_grad_batches)
     if trainer.global_step and (
         trainer.global_step == trainer.max_steps or trainer.current_epoch == trainer.max_epochs
     ):

@@ -15,6 +15,7 @@ FITTED_ROWS = 12
 PRIOR_ROWS = 10
 LONE_GROWTH = 0.05
 MAX_SCORE = 4.0
+CALIBRATION_STEPS = 6
 
 
 class Widening(nn.Module):
@@ -32,6 +33,8 @@ class Widening(nn.Module):
 
     radius: Tensor
     noise_gain: Tensor
+    surplus: Tensor
+    rows: Tensor
 
     def __init__(self, outputs: int, strength: float) -> None:
         super().__init__()
@@ -39,6 +42,8 @@ class Widening(nn.Module):
         self.anchors = Stored()
         self.register_buffer("radius", torch.tensor(1.0))
         self.register_buffer("noise_gain", torch.ones(outputs))
+        self.register_buffer("surplus", torch.zeros(outputs))
+        self.register_buffer("rows", torch.tensor(1.0))
 
     def fit(self, x: Tensor) -> None:
         """Remember standardised training inputs (B, K), by a few rows that cover them all."""
@@ -51,18 +56,26 @@ class Widening(nn.Module):
         distances = torch.cdist(rows, anchors, compute_mode="donot_use_mm_for_euclid_dist")
         usual = distances.where(distances > 0, torch.inf).amin(1).median()
         self.radius.copy_(usual.nan_to_num(posinf=0).clamp_min(MIN_RADIUS))
-        self.expect(len(x))
+        self.rows.fill_(len(x))
+        self.noise_gain.copy_(self._expected_gain())
 
-    def expect(self, rows: int) -> None:
-        """Set `noise_gain` to what a fit on so many rows usually needs."""
-        self.noise_gain.fill_((1 + FITTED_ROWS / rows) ** 2)
+    def keep_gain(self) -> None:
+        """Before more training: rows that these weights have seen cannot show how sure to be."""
+        self.surplus.copy_((self.noise_gain - 1) * self.rows)
 
-    def calibrate(self, members: Members, y: Tensor) -> None:
-        """Correct `noise_gain` by the normal scores of held-out targets under widened members."""
-        z = members.flow.to_base(y[None])[0]
-        levels = torch.special.ndtr((z - members.loc) / members.scale).mean(0)
-        scores = torch.special.ndtri(levels).clamp(-MAX_SCORE, MAX_SCORE)
-        self.noise_gain *= (PRIOR_ROWS + scores.square().sum(0)) / (PRIOR_ROWS + len(y))
+    def calibrate(self, members: Members, x: Tensor, y: Tensor) -> None:
+        """Set `noise_gain` so that the normal scores of held-out rows have a variance of 1."""
+        z, expected = members.flow.to_base(y[None])[0], self._expected_gain()
+        self.noise_gain.copy_(expected)
+        for _ in range(CALIBRATION_STEPS):
+            levels = torch.special.ndtr((z - members.loc) / self(members, x).scale).mean(0)
+            squares = torch.special.ndtri(levels).clamp(-MAX_SCORE, MAX_SCORE).square().sum(0)
+            gain = (PRIOR_ROWS * expected + self.noise_gain * squares) / (PRIOR_ROWS + len(y))
+            self.noise_gain.copy_(gain.where(self.surplus <= 0, gain.maximum(expected)))
+
+    def _expected_gain(self) -> Tensor:
+        fitted = FITTED_ROWS * self.anchors.rows.shape[1] ** 0.5
+        return (1 + self.surplus / self.rows).clamp_min((1 + fitted / self.rows) ** 2)
 
     def novelty(self, x: Tensor) -> Tensor:
         """The squared distance (B,) to the data in units of `radius`, levelling off far away."""

@@ -108,6 +108,27 @@ def test_an_exhausted_pool_ends_the_run(trainer, caplog):
     assert not again.seen
 
 
+def test_a_failed_label_costs_no_other(trainer):
+    asked = []
+
+    def oracle(x):
+        asked.extend(x)
+        return np.where(x == 6, np.nan, 10 * x)
+
+    def run(**options):
+        x = np.arange(10, dtype=np.float32)
+        data = ArrayDataModule(x[:3], 10 * x[:3], x[3:], oracle)
+        trainer(quick(2, acquire=2)).fit(Line(), data, **options)
+        return data
+
+    with pytest.raises(
+        InputError, match=r"1 of 2 labels are NaN or infinite, the first at x=\[6.0\]"
+    ):
+        run()
+    assert run(ckpt_path=LAST).labelled.y[3] == 40
+    assert len(asked) == len(set(asked)) == 4
+
+
 def test_from_scratch_starts_each_round_afresh(trainer):
     model, fitter = Line(), trainer(quick(2, acquire=1, from_scratch=True, steps=None))
     fitter.fit(model, numbered())
@@ -154,6 +175,16 @@ def test_every_option_resumes_to_the_same_results(trainer, make, settings):
     resumes(trainer, make, 11, **settings)
 
 
+def test_held_out_rows_of_several_inputs_survive_a_resume(trainer):
+    x, histories = torch.randn(90, 3), []
+    for rounds, path in (1, None), (3, LAST), (3, None):
+        torch.manual_seed(0)
+        data = ArrayDataModule(x, x[:, :2].sin(), n_train=30, test=0.2)
+        trainer(active := quick(rounds)).fit(NflowsBase(), data, ckpt_path=path)
+        histories.append(active.history)
+    assert histories[1] == histories[2]
+
+
 def test_a_finished_run_takes_more_rounds(trainer):
     histories = []
     for rounds, path in (1, None), (3, LAST), (3, None):
@@ -174,7 +205,8 @@ def test_a_finished_run_takes_more_rounds(trainer):
 )
 def test_limits_stop_between_rounds(trainer, callbacks, limit, rounds):
     fitter = trainer(active := quick(9), *callbacks, **limit)
-    fitter.fit(PNE(), HeteroDataModule(test_size=20))
+    fitter.fit(PNE(), data := HeteroDataModule(test_size=20))
+    assert len(data.acquired) == 10 * (rounds - 1)
     assert len(active.history) == rounds
     assert fitter.global_step == 6 + 3 * (rounds - 1)
 
@@ -212,6 +244,15 @@ def test_unfit_checkpoints_are_refused(trainer):
     trainer(quick(1), saver).fit(PNE(), numbered())
     with pytest.raises(InputError, match="within a round"):
         trainer(quick(1)).fit(PNE(), numbered(), ckpt_path="saved/step=4.ckpt")
+    trainer(quick(1), default_root_dir="whole").fit(PNE(), numbered())
+    for active, data, message in [
+        (quick(2, criterion="random"), numbered(), "has criterion=None, but this one random"),
+        (quick(2), HeteroDataModule(), "has data=ArrayDataModule"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            trainer(active).fit(
+                PNE(), data, ckpt_path="whole/lightning_logs/version_0/checkpoints/last.ckpt"
+            )
     with pytest.raises(InputError, match="other data"):
         trainer(quick(1)).fit(PNE(), ArrayDataModule([1, 2], [3, 4]), ckpt_path="saved/step=4.ckpt")
 

@@ -111,6 +111,17 @@ def test_a_run_killed_before_its_first_checkpoint_starts_again():
     assert table(RUN / "rounds.csv") == whole
 
 
+def test_a_refused_resume_leaves_the_run_as_it_was():
+    run(f"fit --config bimodal {QUICK} --active.rounds 1")
+    before = (RUN / "config.yaml").read_text()
+    for change in "--model PNE", "--active.acquire 3":
+        with pytest.raises(SystemExit):
+            run(f"fit {AGAIN} {change}")
+        assert (RUN / "config.yaml").read_text() == before
+    run(f"fit {AGAIN} --active.rounds 2")
+    assert "rounds: 2" in (RUN / "config.yaml").read_text()
+
+
 def test_compare_draws_a_figure():
     run("compare --task bimodal --n_train 30 --max_steps 3")
     assert Path("compare_bimodal.png").read_bytes().startswith(b"\x89PNG")

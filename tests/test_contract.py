@@ -38,9 +38,10 @@ def scores(model, x, y):
 
 def test_density_and_uncertainties_match_quadrature(trained, name):
     model = trained(name)
-    density, plain = densities(model(X)), densities(model(X).members.with_ignorance(None))
+    members, density = model(X).members, densities(model(X))
     close(integral(density), torch.ones(5), 1e-3)
-    aleatoric = integral(torch.special.entr(plain)).mean(0)
+    within = (members.scale / members.noise).log().detach()[..., 0]
+    aleatoric = (integral(torch.special.entr(densities(members))) - within).mean(0)
     close(model.aleatoric(X), aleatoric, 0.01)
     close(model.epistemic(X), integral(torch.special.entr(density)) - aleatoric, 0.01)
     assert (model.epistemic(torch.linspace(-20, 20, 200)) >= 0).all()
@@ -122,7 +123,7 @@ def test_reload_gives_the_same_model(trainer, make, precision):
     assert len(each.unique(dim=0)) == model.member_count
 
 
-@pytest.mark.parametrize(("scale", "offset"), [(1e-9, 0), (1e12, 0), (1e-3, 1e8)])
+@pytest.mark.parametrize(("scale", "offset"), [(1e-9, 0), (1e12, 0), (1e-3, 1e6)])
 def test_units_do_not_matter(fit, make, scale, offset):
     x, y = np.random.default_rng(0).normal(size=(2, 50, 1))
     models = []

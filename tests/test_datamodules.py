@@ -63,10 +63,9 @@ def test_the_oracle_gets_only_the_chosen_rows_in_the_users_form(form, shape, poo
     assert ((chosen >= 1) & (chosen <= 3)).all()
 
 
-@pytest.mark.parametrize(("answer", "message"), [([1.0, np.nan], "NaN"), ([1.0], "labelled 1")])
-def test_a_bad_answer_adds_nothing(answer, message):
-    (data := ArrayDataModule([0, 1], [0, 1], [2, 3], lambda x: answer)).setup()
-    with pytest.raises(InputError, match=message):
+def test_an_answer_of_the_wrong_length_adds_nothing():
+    (data := ArrayDataModule([0, 1], [0, 1], [2, 3], lambda x: [1.0])).setup()
+    with pytest.raises(InputError, match="given 2 rows and labelled 1"):
         data.acquire(torch.arange(2))
     assert [len(data.labelled.x), len(data.unlabelled)] == [2, 2]
 
@@ -107,6 +106,8 @@ def test_arrays_of_any_kind(values):
         ({"pool": np.ones((3, 2)), "oracle": abs}, r"pool must have shape \(rows, 1\)"),
         ({"test": 1.5}, "share between 0 and 1"),
         ({"test": 0.01}, "no rows"),
+        ({"n_train": 2.0}, "whole number"),
+        ({"pool": [1], "oracle": [1]}, "must be a function"),
         ({"n_train": 3}, "only 2 rows"),
     ],
 )

@@ -9,9 +9,11 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
 from nf_uncertainty import PNE, NflowsBase, load
+from nf_uncertainty.arrays import Rows
+from nf_uncertainty.callbacks import ActiveLearning
 from nf_uncertainty.datamodules import ArrayDataModule, HeteroDataModule
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.schedule import HoldOut
+from nf_uncertainty.hold_out import HoldOut
 
 LAST = "lightning_logs/version_0/checkpoints/last.ckpt"
 
@@ -95,9 +97,42 @@ def test_scores_are_means_over_rows_whatever_the_batches(trainer, trained, name)
 
 def test_repeats_are_held_out_together():
     x = torch.randn(200, 3).repeat(5, 1)
-    held = HoldOut(x, seed=0)(x).view(5, 200)
+    rows = Rows(x, torch.randn(1000, 1))
+    held = HoldOut(rows)(rows).view(5, 200)
     assert (held == held[0]).all()
     assert held[0].sum() == 30
+
+
+def test_few_levels_measured_many_times_give_the_true_noise(fit):
+    x = torch.randint(10, (500,)).float()
+    model = fit(NflowsBase(), ArrayDataModule(x, 3 * torch.sin(0.9 * x) + 0.1 * torch.randn(500)))
+    assert float(model.predict(x).aleatoric_std.mean()) == pytest.approx(0.1, rel=0.4)
+
+
+@pytest.mark.parametrize("how", ["ordinary", "short", "twice", "active"])
+def test_few_rows_of_many_inputs_do_not_make_a_model_sure_and_wrong(fit, how):
+    x = torch.randn(3100, 8)
+    y = x[:, :1].sin() + 0.5 * x[:, -1:] + 0.5 * torch.randn(3100, 1)
+    data, model = ArrayDataModule(x[:100], y[:100], (x[100:1100], y[100:1100])), PNE()
+    callbacks = [ActiveLearning(3)] if how == "active" else []
+    for _ in range(2 if how == "twice" else 1):
+        fit(model, data, *callbacks, max_epochs=5 if how == "short" else None)
+    low, high = model.predict(x[1100:]).quantiles
+    assert ((low < y[1100:]) & (y[1100:] < high)).float().mean() > 0.8
+    assert model.log_prob(x[1100:], y[1100:]).mean() > stats.norm.logpdf(y, 0, y.std()).mean()
+
+
+def test_a_fit_that_met_its_limit_goes_on_under_a_higher_one(trainer):
+    rows = sine(100)
+    trainer(max_steps=10).fit(short := PNE(), ArrayDataModule(*rows))
+    trainer(max_steps=400).fit(longer := PNE(), ArrayDataModule(*rows), ckpt_path=LAST)
+    assert longer.log_prob(*rows).mean() > short.log_prob(*rows).mean() + 0.3
+
+
+@pytest.mark.parametrize(("given", "used"), [(None, -1), (1000, 1000)])
+def test_only_an_unset_epoch_limit_is_lifted(trainer, given, used):
+    (fitter := trainer(max_epochs=given)).fit(PNE(), ArrayDataModule([0, 1], [0, 1]))
+    assert fitter.max_epochs == used
 
 
 def test_a_diverging_fit_stops_and_keeps_the_last_checkpoint(trainer):

@@ -15,6 +15,7 @@ from nf_uncertainty import GP, PNE, DeepEnsemble, MCDropout, Nflows, NflowsBase,
 from nf_uncertainty.arrays import Rows
 from nf_uncertainty.datamodules import ArrayDataModule, HeteroDataModule
 from nf_uncertainty.errors import InputError
+from nf_uncertainty.members import Members
 from nf_uncertainty.nn import MemberMLP
 
 X = torch.linspace(0, 4, 9)[:, None]
@@ -89,6 +90,21 @@ def test_base_and_output_space_agree(trained):
     base, output = trained("NflowsBase"), NflowsBase(space="output")
     output.load_state_dict(base.state_dict())
     assert_close(output.epistemic(X), base.epistemic(X), atol=1e-3, rtol=0)
+
+
+def test_aleatoric_is_the_entropy_once_the_ignorance_is_known(trained):
+    model, x = trained("NflowsBase"), torch.tensor([[3.0]])
+    members, y = model(x).standard, torch.linspace(-8, 8, 4001).sinh() / 5
+    assert (members.ignorance > members.noise.square()).all()
+    entropies = []
+    for shift in torch.special.ndtri((torch.arange(200) + 0.5) / 200):
+        loc = members.loc + shift * members.ignorance.sqrt()
+        density = (
+            Members(loc, members.noise, members.flow.steps).log_prob(y.view(-1, 1, 1, 1)).exp()
+        )
+        entropies.append(torch.trapezoid(torch.special.entr(density.detach()), y, dim=0))
+    expected = torch.stack(entropies).mean() + model.y_scaler.scale.log()
+    assert float(model.aleatoric(x)) == pytest.approx(float(expected), abs=0.02)
 
 
 def test_base_entropy_is_the_gaussians(trained):

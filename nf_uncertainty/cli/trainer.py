@@ -61,12 +61,21 @@ class SaveConfig(SaveConfigCallback):
     """Writes `config.yaml`, which repeats the run, or with `--ckpt_path` resumes it."""
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        folder = trainer.log_dir
-        if trainer.loggers and trainer.is_global_zero and folder:
+        self._write(trainer, replace=False)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Only now has a resume passed every check, and may replace the run's settings.
+        if not self.already_saved:
+            self._write(trainer, replace=True)
+
+    def _write(self, trainer: Trainer, replace: bool) -> None:
+        path = Path(trainer.log_dir or ".") / "config.yaml"
+        if trainer.loggers and trainer.is_global_zero and (replace or not path.exists()):
             config = self.config.clone()
             config["ckpt_path"] = None
-            with atomic(Path(folder) / "config.yaml") as draft:
+            with atomic(path) as draft:
                 draft.write_text(self.parser.dump(config, skip_none=False), encoding="utf-8")
+            self.already_saved = True
 
 
 class CLI(LightningCLI):
@@ -109,7 +118,7 @@ class CLI(LightningCLI):
         path = self.options.ckpt_path
         if self.options.get("data") is None:
             raise InputError(
-                f"no data: give --data, or --config with a file or one of {configs.names()}"
+                f"no data: give --config with a run's config.yaml, or one of {configs.names()}"
             )
         if path is None and self.subcommand != "fit":
             raise InputError(f"{self.subcommand} needs a trained model: give --ckpt_path")

@@ -6,6 +6,8 @@ from dataclasses import asdict
 from typing import Any, ClassVar
 
 import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
 from nf_uncertainty import checkpoints, training
@@ -13,13 +15,16 @@ from nf_uncertainty.arrays import Rows, as_rows
 from nf_uncertainty.distributions import Prediction
 from nf_uncertainty.errors import InputError, require_at_least
 from nf_uncertainty.evaluation import RowScores, truth_scores
+from nf_uncertainty.hold_out import HoldOut
 from nf_uncertainty.members import Members
 from nf_uncertainty.models.predictor import PredictiveModel
 from nf_uncertainty.nn import evaluating
-from nf_uncertainty.schedule import Cycle, HoldOut, Search
+from nf_uncertainty.schedule import Cycle, Search
 from nf_uncertainty.seeding import new_seed, reseed, seeded
 
 MAX_GRADIENT_NORM = 5.0
+MAX_DECAY = 20.0
+MAX_INPUT_DECAY = 50.0
 PIECE_ROWS = 1024
 STEPS_WITHOUT_HOLD_OUT = 200
 
@@ -29,7 +34,8 @@ class UncertaintyModel(PredictiveModel):
 
     Args:
         lr: AdamW's highest learning rate.
-        weight_decay: AdamW's weight decay at 200 rows. Like a prior, it fades as rows are added.
+        weight_decay: AdamW's weight decay for 200 rows of one input. Like a prior, it fades
+            with more rows and grows with more inputs.
         anneal: Let the learning rate fall to 0 over each round or cycle.
         widening: How strongly members widen away from the data. 0 predicts with them as trained.
         samples: Estimate the epistemic term as the paper does, from this many draws per row.
@@ -89,24 +95,34 @@ class UncertaintyModel(PredictiveModel):
 
     def start_round(self, x: Tensor, y: Tensor) -> None:
         """Train on these rows for exactly one epoch. `ActiveLearning` calls this every round."""
-        self.adapt(Rows(x, y))
+        rows = self._on_device(Rows(x, y))
+        # Along one input a network cannot learn the rows by heart. With more, it needs a check.
+        self._hold_out = self._set_aside(rows) if x.shape[1] > 1 and self.widening else None
+        self.adapt(rows)
         steps = self.trainer.num_training_batches / self.trainer.accumulate_grad_batches
         self._cycle = Cycle(self.global_step, math.ceil(steps))
 
     def adapt(self, rows: Rows) -> None:
         """Take the sizes, the scaling and the reach of the data from the training rows."""
         self._ensure_built(rows.x.shape[1], rows.y.shape[1])
-        rows = Rows(rows.x.to(self.device), rows.y.to(self.device))
+        rows = self._on_device(rows)
         self.x_scaler.fit(rows.x)
         self.y_scaler.fit(rows.y)
-        self.observe(*self._standard(rows))
+        self.observe(*self._standard(self._hold_out.kept if self._hold_out else rows))
         self.train_count = len(rows.x)
+
+    @LightningModule.trainer.setter  # type: ignore[attr-defined]
+    def trainer(self, trainer: Trainer | None) -> None:
+        LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
+        # A fit stops by itself. No hook runs before Lightning turns "no limit" into 1000 epochs.
+        if trainer is not None and trainer.max_epochs is None:
+            trainer.fit_loop.max_epochs = -1
 
     def setup(self, stage: str) -> None:
         training.prepare(self.trainer)
         if stage == "fit":
             self._rows = training.read_rows(self.trainer)
-            self._cycle = self._resumed = self._hold_out = None
+            self._cycle = self._resumed = None
             self._ensure_built(self._rows.x.shape[1], self._rows.y.shape[1])
             self.train()
 
@@ -144,13 +160,18 @@ class UncertaintyModel(PredictiveModel):
     def tune(self, optimizer: torch.optim.Optimizer, rate: float) -> None:
         """Set the next step's learning rate to the share `rate`, and its weight decay."""
         decay = self.weight_decay * (200 / max(self.train_count, 10)) ** 1.2
+        # More inputs give a network more ways to learn rows by heart.
+        least = min(len(self.x_scaler.center) ** 1.5, MAX_INPUT_DECAY)
         for group in optimizer.param_groups:
+            strength = group.get("decay", 1.0)
             group["lr"] = self.lr * rate
-            group["weight_decay"] = decay * group.get("decay", 1.0)
+            group["weight_decay"] = (
+                min(decay * max(strength, least), MAX_DECAY) if strength else 0.0
+            )
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         rows = training.as_batch(batch)
-        loss = self.batch_loss(rows, self._hold_out(rows.x) if self._hold_out else None)
+        loss = self.batch_loss(rows, self._hold_out(rows) if self._hold_out else None)
         self._losses.append(loss.detach())
         return loss
 
@@ -161,8 +182,8 @@ class UncertaintyModel(PredictiveModel):
             self.fitted = True
         if cycle_over or self.trainer.is_last_batch:
             training.require_finite(self)
-        if cycle_over and isinstance(self._cycle, Search):
-            self._end_cycle(self._cycle)
+        if cycle_over:
+            self._end_cycle()
 
     def on_train_epoch_end(self) -> None:
         if self._losses and not self.trainer.barebones:
@@ -174,45 +195,56 @@ class UncertaintyModel(PredictiveModel):
         self._rows = self._hold_out = None
         self.eval()
 
+    def _on_device(self, rows: Rows) -> Rows:
+        return Rows(rows.x.to(self.device), rows.y.to(self.device))
+
+    def _set_aside(self, rows: Rows) -> HoldOut | None:
+        hold_out = HoldOut(rows)
+        return hold_out if hold_out.possible else None
+
     def _begin_search(self) -> None:
         """Start, or take up again, a fit that stops by itself."""
         # A data module may have restored its rows from the checkpoint since `setup`.
-        rows = getattr(self.trainer.datamodule, "labelled", None) or self._rows  # type: ignore[attr-defined]
+        rows = getattr(self.trainer.datamodule, "labelled", None) or self._rows
         assert rows is not None
-        self._rows = rows = Rows(rows.x.to(self.device), rows.y.to(self.device))
+        self._rows = rows = self._on_device(rows)
+        self.train_count, hold_out = len(rows.x), self._set_aside(rows)
+        limit = self.trainer.estimated_stepping_batches
         if self._resumed:
-            search = Search(**self._resumed)
-            self.train_count = len(rows.x)
-            hold_out = HoldOut(rows.x, search.seed)
-        else:
-            self.adapt(rows)
-            hold_out = HoldOut(rows.x, seed := new_seed())
-            fixed = self.fit_steps or (None if hold_out.possible else STEPS_WITHOUT_HOLD_OUT)
-            limit = self.trainer.estimated_stepping_batches
-            search = Search.begin(self.global_step, limit, seed, fixed)
-            if not search.final:
-                self.observe(*self._standard(rows.take(~hold_out(rows.x))))
-        self._cycle, self._hold_out = search, None if search.final else hold_out
+            saved = Search(**self._resumed)
+            finished = saved.final and self.global_step >= saved.end
+            if not finished or limit <= saved.limit:
+                if finished:
+                    rank_zero_warn("The checkpoint's fit had finished: nothing is left to train.")
+                self._cycle, self._hold_out = saved, None if saved.final else hold_out
+                return
+        if self.fitted:
+            self.widener.keep_gain()
+        fixed = self.fit_steps or (None if hold_out else STEPS_WITHOUT_HOLD_OUT)
+        self._cycle = search = Search.begin(self.global_step, limit, new_seed(), fixed)
+        self._hold_out = None if search.final else hold_out
+        self.adapt(rows)
 
-    def _end_cycle(self, search: Search) -> None:
-        if search.final:
+    def _end_cycle(self) -> None:
+        if self._hold_out is not None and self.widening:
+            with torch.no_grad(), evaluating(self):
+                x, y = self._standard(self._hold_out.held)
+                self.widener.calibrate(self.members(x), x, y)
+        search = self._cycle
+        if not isinstance(search, Search):
+            return
+        if self._hold_out is None or self._rows is None:
             self.trainer.should_stop = True
             return
-        assert self._rows is not None
-        assert self._hold_out is not None
-        held = self._rows.take(self._hold_out(self._rows.x))
-        if self.widening:
-            self.widener.expect(self.train_count - len(held.x))
-            with torch.no_grad(), evaluating(self):
-                x, y = self._standard(held)
-                self.widener.calibrate(self.predictive_members(x), y)
+        held = self._hold_out.held
         loss = self.trainer.strategy.reduce(-self.log_prob(*held).mean())
         state = dict(self.named_parameters()) | {"widener.noise_gain": self.widener.noise_gain}
         search.advance(float(loss), len(held.x), state, self.trainer.estimated_stepping_batches)
         if search.final:
+            self._hold_out = None
             self.adapt(self._rows)
             self.load_state_dict(self.state_dict() | search.best_weights)
-            search.best_weights, self._hold_out = {}, None
+            search.best_weights = {}
 
     def validation_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
         if self.trainer.sanity_checking or self.trainer.barebones:
@@ -221,7 +253,7 @@ class UncertaintyModel(PredictiveModel):
         self.log("val_loss", loss, batch_size=len(batch[0]), prog_bar=True, sync_dist=True)
 
     def on_test_epoch_start(self) -> None:
-        labelled = getattr(self.trainer.datamodule, "labelled", None)  # type: ignore[attr-defined]
+        labelled = getattr(self.trainer.datamodule, "labelled", None)
         self._scores = RowScores(labelled.y if labelled else None)
 
     def test_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
@@ -230,7 +262,7 @@ class UncertaintyModel(PredictiveModel):
 
     def on_test_epoch_end(self) -> None:
         scores = self._scores.compute()
-        if truth := getattr(self.trainer.datamodule, "truth", None):  # type: ignore[attr-defined]
+        if truth := getattr(self.trainer.datamodule, "truth", None):
             with seeded(0, 0, device=self.device):
                 scores = truth_scores(self, truth, self.device) | scores
         self.log_dict({name: float(value) for name, value in scores.items()})

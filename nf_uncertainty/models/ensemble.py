@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from nf_uncertainty.errors import InputError, require_at_least, require_one_of
+from nf_uncertainty.errors import InputError, require_at_least, require_count, require_one_of
 from nf_uncertainty.members import Members
 from nf_uncertainty.models.base import UncertaintyModel
 from nf_uncertainty.nn import ACTIVATIONS, Activation, MemberMLP, soft_bound
@@ -39,13 +39,14 @@ class Ensemble(UncertaintyModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        require_at_least(1, members=members)
+        require_count(1, members=members)
         require_at_least(0, blur=blur)
         require_at_least(1e-6, min_scale=min_scale)
         require_one_of(tuple(ACTIVATIONS), activation=activation)
         if hidden is not None and (not isinstance(hidden, Sequence) or min(hidden, default=0) < 1):
             raise InputError(f"hidden must list each layer's units, such as [64, 64]; got {hidden}")
         self.member_count, self.hidden = members, hidden
+        self.default_criterion = "epistemic" if members > 1 else "total"
         self.masked = members > 1 and not independent
         self.activation, self.min_scale, self.blur = activation, min_scale, blur
 

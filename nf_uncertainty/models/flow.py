@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from nf_uncertainty.arrays import Array
 from nf_uncertainty.bijections import Affine
 from nf_uncertainty.distributions import Mixture
-from nf_uncertainty.errors import InputError, require_at_least, require_one_of
+from nf_uncertainty.errors import InputError, require_at_least, require_count, require_one_of
 from nf_uncertainty.flows import SplineFlow, TransformFlow
 from nf_uncertainty.members import Members, spread
 from nf_uncertainty.models.ensemble import Ensemble
@@ -48,12 +48,14 @@ class FlowEnsemble(Ensemble):
     ) -> None:
         super().__init__(**kwargs)
         require_one_of(tuple(SPLINES), spline=spline)
-        require_at_least(1, layers=layers, bound=bound)
+        require_count(1, layers=layers, bins=bins)
+        require_at_least(1, bound=bound)
         if not 2 <= bins <= MAX_BINS:
             raise InputError(f"bins must be from 2 to {MAX_BINS}, got {bins}")
         self.spline_settings = SPLINES[spline], bins, bound, layers
         # In a list, so that this template is not registered as a submodule.
         self._transform = [transform]
+        self.compare_in_base = False
         self.separable = not self.shares_flow and transform is None
 
     def build(self, inputs: int, outputs: int) -> None:
@@ -137,8 +139,6 @@ class NflowsOut(FlowEnsemble):
 
 class Nflows(NflowsOut):
     """One flow. Its epistemic term is 0, so it acquires by total entropy."""
-
-    default_criterion = "total"
 
     def __init__(self, members: Literal[1] = 1, **kwargs: Any) -> None:
         if members != 1:

@@ -12,7 +12,7 @@ from nf_uncertainty import quadrature
 from nf_uncertainty.arrays import Array, Rows, as_rows, as_table
 from nf_uncertainty.bijections import Units
 from nf_uncertainty.distributions import Mixture, Prediction
-from nf_uncertainty.errors import InputError, NotFittedError, require_at_least
+from nf_uncertainty.errors import InputError, NotFittedError, require_at_least, require_count
 from nf_uncertainty.members import Members
 from nf_uncertainty.nn import evaluating
 from nf_uncertainty.scaling import Scaler
@@ -40,7 +40,7 @@ class PredictiveModel(LightningModule, ABC):
     def __init__(self, widening: float, samples: int | None) -> None:
         super().__init__()
         require_at_least(0, widening=widening)
-        require_at_least(2, samples=samples)
+        require_count(2, samples=samples)
         self.widening, self.samples = widening, samples
         self.sizes: tuple[int, int] | None = None
         self.fitted = False
@@ -66,12 +66,13 @@ class PredictiveModel(LightningModule, ABC):
 
     def sample(self, x: Array, n: int = 1) -> Tensor:
         """`n` draws (n, B, D) for each row of x."""
-        require_at_least(1, n=n)
+        require_count(1, n=n)
         return torch.cat(self._in_chunks(lambda p: p.rsample((n,)), n / self.member_count, x), 1)
 
     def aleatoric(self, x: Array) -> Tensor:
         """The noise (B,) in nats: the members' mean entropy, in the units of y."""
-        return torch.cat(self._in_chunks(Mixture.aleatoric, self.points, x))
+        points = quadrature.for_entropy(self.member_count) if self.points > 1 else 1
+        return torch.cat(self._in_chunks(Mixture.aleatoric, points, x))
 
     def epistemic(self, x: Array) -> Tensor:
         """The ignorance (B,) in nats: total less aleatoric entropy. It has no unit."""
@@ -80,7 +81,8 @@ class PredictiveModel(LightningModule, ABC):
         def score(mixture: Mixture) -> Tensor:
             return mixture.epistemic(in_base=self.compare_in_base, samples=self.samples)
 
-        return torch.cat(self._in_chunks(score, points, x))
+        # A point that passes no flow needs a fraction of the memory.
+        return torch.cat(self._in_chunks(score, points / (5 if self.compare_in_base else 1), x))
 
     def disagreement(self, x: Array) -> Tensor:
         """The squared spread of the members (B,) in units of their noise. It never saturates."""
@@ -93,7 +95,7 @@ class PredictiveModel(LightningModule, ABC):
 
     def predict(self, x: Array, quantiles: Sequence[float] = (0.05, 0.95)) -> Prediction:
         """The mean, the split standard deviation and the quantiles of each output."""
-        levels = [float(level) for level in quantiles]
+        levels = torch.as_tensor(quantiles, dtype=torch.float64).flatten().tolist()
         parts = self._in_chunks(lambda p: p.summary(levels), max(self.points, len(levels)), x)
         return Prediction(*(torch.cat(field, -2) for field in zip(*parts, strict=True)))
 
