@@ -36,7 +36,7 @@ class ActiveLearning(Callback):
         rounds: Times that rows are added.
         candidates: Unlabelled rows drawn and scored in each round.
         acquire: Rows added in each round.
-        criterion: What to score by. By default epistemic, or total for `Nflows`.
+        criterion: What to score by. By default epistemic, or total for a single flow.
         diverse: Spread each batch out, by weighing scores with the distance to known rows.
         from_scratch: Start every round from the initial weights instead of the last.
         first_steps: Optimizer steps from the initial weights. By default the model's choice.

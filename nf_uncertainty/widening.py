@@ -63,8 +63,11 @@ class Widening(nn.Module):
         """Before more training: rows that these weights have seen cannot show how sure to be."""
         self.surplus.copy_((self.noise_gain - 1) * self.rows)
 
-    def calibrate(self, members: Members, x: Tensor, y: Tensor) -> None:
-        """Set `noise_gain` so that the normal scores of held-out rows have a variance of 1."""
+    def calibrate(self, members: Members, x: Tensor, y: Tensor) -> float:
+        """Set `noise_gain` so that the normal scores of held-out rows have a variance of 1.
+
+        Returns how many times the expected gain that took.
+        """
         z, expected = members.flow.to_base(y[None])[0], self._expected_gain()
         self.noise_gain.copy_(expected)
         for _ in range(CALIBRATION_STEPS):
@@ -72,6 +75,7 @@ class Widening(nn.Module):
             squares = torch.special.ndtri(levels).clamp(-MAX_SCORE, MAX_SCORE).square().sum(0)
             gain = (PRIOR_ROWS * expected + self.noise_gain * squares) / (PRIOR_ROWS + len(y))
             self.noise_gain.copy_(gain.where(self.surplus <= 0, gain.maximum(expected)))
+        return float((self.noise_gain / expected).log().mean().exp())
 
     def _expected_gain(self) -> Tensor:
         fitted = FITTED_ROWS * self.anchors.rows.shape[1] ** 0.5

@@ -1,4 +1,4 @@
-"""The Lightning steps, written once for all models."""
+"""Training and checkpointing, written once for all models."""
 
 import math
 from collections.abc import Sequence
@@ -11,20 +11,17 @@ from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
 from nf_uncertainty import checkpoints, training
-from nf_uncertainty.arrays import Rows, as_rows
-from nf_uncertainty.distributions import Prediction
+from nf_uncertainty.arrays import Rows
+from nf_uncertainty.decay import WeightDecay
 from nf_uncertainty.errors import InputError, require_at_least
-from nf_uncertainty.evaluation import RowScores, truth_scores
 from nf_uncertainty.hold_out import HoldOut
 from nf_uncertainty.members import Members
 from nf_uncertainty.models.predictor import PredictiveModel
 from nf_uncertainty.nn import evaluating
 from nf_uncertainty.schedule import Cycle, Search
-from nf_uncertainty.seeding import new_seed, reseed, seeded
+from nf_uncertainty.seeding import new_seed, reseed
 
 MAX_GRADIENT_NORM = 5.0
-MAX_DECAY = 20.0
-MAX_INPUT_DECAY = 50.0
 PIECE_ROWS = 1024
 STEPS_WITHOUT_HOLD_OUT = 200
 
@@ -34,8 +31,7 @@ class UncertaintyModel(PredictiveModel):
 
     Args:
         lr: AdamW's highest learning rate.
-        weight_decay: AdamW's weight decay for 200 rows of one input. Like a prior, it fades
-            with more rows and grows with more inputs.
+        weight_decay: AdamW's weight decay for 200 rows of one input; it adapts to other sizes.
         anneal: Let the learning rate fall to 0 over each round or cycle.
         widening: How strongly members widen away from the data. 0 predicts with them as trained.
         samples: Estimate the epistemic term as the paper does, from this many draws per row.
@@ -61,7 +57,11 @@ class UncertaintyModel(PredictiveModel):
         super().__init__(widening, samples)
         require_at_least(0, lr=lr, weight_decay=weight_decay)
         self.save_hyperparameters(ignore="transform", logger=False)
-        self.lr, self.weight_decay, self.anneal = float(lr), float(weight_decay), anneal
+        self.lr, self.weight_decay, self.anneal = (
+            float(lr),
+            WeightDecay(float(weight_decay)),
+            anneal,
+        )
         self.train_count = 0
         self._cycle: Cycle | None = None
         self._resumed: dict[str, Any] | None = None
@@ -159,14 +159,11 @@ class UncertaintyModel(PredictiveModel):
 
     def tune(self, optimizer: torch.optim.Optimizer, rate: float) -> None:
         """Set the next step's learning rate to the share `rate`, and its weight decay."""
-        decay = self.weight_decay * (200 / max(self.train_count, 10)) ** 1.2
-        # More inputs give a network more ways to learn rows by heart.
-        least = min(len(self.x_scaler.center) ** 1.5, MAX_INPUT_DECAY)
+        inputs = len(self.x_scaler.center)
         for group in optimizer.param_groups:
-            strength = group.get("decay", 1.0)
             group["lr"] = self.lr * rate
-            group["weight_decay"] = (
-                min(decay * max(strength, least), MAX_DECAY) if strength else 0.0
+            group["weight_decay"] = self.weight_decay(
+                self.train_count, inputs, group.get("decay", 1.0)
             )
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
@@ -226,10 +223,11 @@ class UncertaintyModel(PredictiveModel):
         self.adapt(rows)
 
     def _end_cycle(self) -> None:
+        boost = torch.tensor(self.weight_decay.boost)
         if self._hold_out is not None and self.widening:
             with torch.no_grad(), evaluating(self):
                 x, y = self._standard(self._hold_out.held)
-                self.widener.calibrate(self.members(x), x, y)
+                self.weight_decay.respond(self.widener.calibrate(self.members(x), x, y))
         search = self._cycle
         if not isinstance(search, Search):
             return
@@ -238,37 +236,17 @@ class UncertaintyModel(PredictiveModel):
             return
         held = self._hold_out.held
         loss = self.trainer.strategy.reduce(-self.log_prob(*held).mean())
-        state = dict(self.named_parameters()) | {"widener.noise_gain": self.widener.noise_gain}
+        state = dict(self.named_parameters()) | {
+            "widener.noise_gain": self.widener.noise_gain,
+            "boost": boost,
+        }
         search.advance(float(loss), len(held.x), state, self.trainer.estimated_stepping_batches)
         if search.final:
             self._hold_out = None
             self.adapt(self._rows)
+            self.weight_decay.boost = float(search.best_weights.pop("boost"))
             self.load_state_dict(self.state_dict() | search.best_weights)
             search.best_weights = {}
-
-    def validation_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
-        if self.trainer.sanity_checking or self.trainer.barebones:
-            return
-        loss = -self.log_prob(*batch).mean()
-        self.log("val_loss", loss, batch_size=len(batch[0]), prog_bar=True, sync_dist=True)
-
-    def on_test_epoch_start(self) -> None:
-        labelled = getattr(self.trainer.datamodule, "labelled", None)
-        self._scores = RowScores(labelled.y if labelled else None)
-
-    def test_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
-        with seeded(batch_idx, device=self.device):
-            self._scores.update(self, as_rows(batch[0], batch[1], self._fitted_sizes()))
-
-    def on_test_epoch_end(self) -> None:
-        scores = self._scores.compute()
-        if truth := getattr(self.trainer.datamodule, "truth", None):
-            with seeded(0, 0, device=self.device):
-                scores = truth_scores(self, truth, self.device) | scores
-        self.log_dict({name: float(value) for name, value in scores.items()})
-
-    def predict_step(self, batch: Tensor | Sequence[Tensor], batch_idx: int = 0) -> Prediction:
-        return self.predict(batch if isinstance(batch, Tensor) else batch[0])
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["hyper_parameters"] = training.plain(dict(self.hparams))
@@ -277,6 +255,7 @@ class UncertaintyModel(PredictiveModel):
             "class": type(self).__name__,
             "built_in": type(self).__module__.startswith("nf_uncertainty."),
             "double": self.dtype == torch.float64,
+            "decay_boost": self.weight_decay.boost,
             "search": asdict(self._cycle) if isinstance(self._cycle, Search) else None,
         }
 
@@ -292,4 +271,4 @@ class UncertaintyModel(PredictiveModel):
                 raise InputError(
                     f"the checkpoint has {name}={saved[name]}, but the model {own[name]}"
                 )
-        self._resumed = header["search"]
+        self._resumed, self.weight_decay.boost = header["search"], header["decay_boost"]

@@ -13,9 +13,11 @@ from nf_uncertainty.arrays import Array, Rows, as_rows, as_table
 from nf_uncertainty.bijections import Units
 from nf_uncertainty.distributions import Mixture, Prediction
 from nf_uncertainty.errors import InputError, NotFittedError, require_at_least, require_count
+from nf_uncertainty.evaluation import RowScores, truth_scores
 from nf_uncertainty.members import Members
 from nf_uncertainty.nn import evaluating
 from nf_uncertainty.scaling import Scaler
+from nf_uncertainty.seeding import seeded
 from nf_uncertainty.widening import Widening
 
 # Chunks of about this many numbers stay in a CPU's cache. A GPU wants far larger ones.
@@ -30,7 +32,7 @@ torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
 class PredictiveModel(LightningModule, ABC):
-    """The predicting half of `UncertaintyModel`."""
+    """The half of `UncertaintyModel` that predicts, validates and tests."""
 
     member_count = 1
     """M, the number of members that `members` returns."""
@@ -98,6 +100,30 @@ class PredictiveModel(LightningModule, ABC):
         levels = torch.as_tensor(quantiles, dtype=torch.float64).flatten().tolist()
         parts = self._in_chunks(lambda p: p.summary(levels), max(self.points, len(levels)), x)
         return Prediction(*(torch.cat(field, -2) for field in zip(*parts, strict=True)))
+
+    def validation_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
+        if self.trainer.sanity_checking or self.trainer.barebones:
+            return
+        loss = -self.log_prob(*batch).mean()
+        self.log("val_loss", loss, batch_size=len(batch[0]), prog_bar=True, sync_dist=True)
+
+    def on_test_epoch_start(self) -> None:
+        labelled = getattr(self.trainer.datamodule, "labelled", None)  # type: ignore[attr-defined]
+        self._scores = RowScores(labelled.y if labelled else None)
+
+    def test_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
+        with seeded(batch_idx, device=self.device):
+            self._scores.update(self, as_rows(batch[0], batch[1], self._fitted_sizes()))
+
+    def on_test_epoch_end(self) -> None:
+        scores = self._scores.compute()
+        if truth := getattr(self.trainer.datamodule, "truth", None):  # type: ignore[attr-defined]
+            with seeded(0, 0, device=self.device):
+                scores = truth_scores(self, truth, self.device) | scores
+        self.log_dict({name: float(value) for name, value in scores.items()})
+
+    def predict_step(self, batch: Tensor | Sequence[Tensor], batch_idx: int = 0) -> Prediction:
+        return self.predict(batch if isinstance(batch, Tensor) else batch[0])
 
     def predictive_members(self, x: Tensor) -> Members:
         """`members` as they predict: after `Widening`."""
