@@ -9,7 +9,6 @@ from typing import Any, get_args
 
 import torch
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.utilities import rank_zero_info
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from nf_uncertainty import training
@@ -118,10 +117,10 @@ class ActiveLearning(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.current_epoch != len(self.history):
             raise InputError("the checkpoint is not from an active-learning run: load it, then fit")
-        self._report.open(self._last + 1)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
         number = len(self.history)
+        self._report.open_bar(self._last + 1)
         # Only a finished run that is given more rounds has not yet chosen this round's rows.
         if len(self._batches) < number:
             self._acquire(trainer, pl_module)
@@ -149,7 +148,9 @@ class ActiveLearning(Callback):
                 stopper.on_train_epoch_end(trainer, pl_module)
             last = number == self._last or trainer.should_stop
             self._report.draw(pl_module, last)
-        if not last:
+        if last:
+            self._report.close_bar()
+        else:
             self._acquire(trainer, pl_module)
         self._in_round = False
         self._set_steps(pl_module)
@@ -160,15 +161,13 @@ class ActiveLearning(Callback):
         if self._failure is not None:
             raise self._failure
         if self._exhausted and len(self._data.unlabelled) == 0:
-            rank_zero_info(
-                f"The pool is exhausted after round {len(self.history) - 1} of {self.rounds}."
-            )
+            print(f"The pool is exhausted after round {len(self.history) - 1} of {self.rounds}.")
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
         if hasattr(self, "_report"):
-            self._report.close_bar()
+            self._report.restore_bar()
         if isinstance(exception, SIGTERMException):
             # Lightning would exit with 0, as if the run had finished.
             exception.code = 128 + signal.SIGTERM

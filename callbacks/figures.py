@@ -47,9 +47,13 @@ def save_figures(
         figures["acquired"] = plots.acquired(labelled.x, batches)
     if len(history) > 1 and test is not None:
         figures["rounds"] = plots.rounds(history)
+    # TensorBoard opens its first groups, so the pictures stand beside the learning curves.
+    group = "active/" if history else "figures/"
     for name, figure in figures.items():
         plots.save(figure, folder / "figures" / f"{name}.png")
         for logger in trainer.loggers:
             if isinstance(logger, TensorBoardLogger):
                 pixels = np.asarray(figure.canvas.buffer_rgba())[..., :3]  # type: ignore[attr-defined]
-                logger.experiment.add_image(name, pixels, len(labelled.x), dataformats="HWC")
+                logger.experiment.add_image(
+                    group + name, pixels, len(labelled.x), dataformats="HWC"
+                )

@@ -48,13 +48,14 @@ class Report:
         self.folder = folder if trainer.is_global_zero and not trainer.barebones else None
         self.figures = figures
         self.bar: tqdm[Any] | None = None
+        # Count rounds instead of steps, since drawing a bar takes as long as a step.
+        own = trainer.progress_bar_callback
+        self._replaced = own if getattr(own, "is_enabled", False) else None
+        if self._replaced:
+            self._replaced.disable()
 
-    def open(self, total: int) -> None:
-        """Count rounds instead of steps, since drawing a bar takes as long as a step."""
-        own = self.trainer.progress_bar_callback
-        if own is not None and getattr(own, "is_enabled", False):
-            own.on_train_end(self.trainer, self.trainer.lightning_module)
-            own.disable()
+    def open_bar(self, total: int) -> None:
+        if self._replaced and self.bar is None:
             self.bar = tqdm(desc="Rounds", total=total, initial=len(self.history), unit="round")
 
     def add_round(self, model: Any) -> None:
@@ -66,7 +67,7 @@ class Report:
         self.history.append({"round": number, "n_train": len(labelled.x), **scores})
         self.write_rounds()
         for logger in self.trainer.loggers:
-            logger.log_metrics(scores, step=len(labelled.x))
+            logger.log_metrics({f"active/{k}": v for k, v in scores.items()}, step=len(labelled.x))
         for name, value in scores.items():
             self.trainer.callback_metrics[name] = torch.tensor(float(value))
         if self.bar is not None:
@@ -96,13 +97,16 @@ class Report:
         )
 
     def close(self) -> None:
-        self.close_bar()
+        self.restore_bar()
         # A run that is resumed after its last round writes nothing otherwise.
         self.write_rounds()
         self.write_acquired()
 
     def close_bar(self) -> None:
-        if self.bar is not None and self.trainer.progress_bar_callback is not None:
+        if self.bar is not None:
             self.bar.close()
-            self.trainer.progress_bar_callback.enable()
-            self.bar = None
+
+    def restore_bar(self) -> None:
+        self.close_bar()
+        if self._replaced:
+            self._replaced.enable()

@@ -97,13 +97,13 @@ def test_one_flow_acquires_by_total_entropy(fit):
     assert data.acquired == best[0]
 
 
-def test_an_exhausted_pool_ends_the_run(trainer, caplog):
+def test_an_exhausted_pool_ends_the_run(trainer, capsys):
     """asreview#14"""
     model = Line()
     trainer(quick(5, acquire=3)).fit(model, numbered())
     assert [row["n_train"] for row in table(RUN / "rounds.csv")] == ["3", "6", "9", "10"]
     assert len(model.seen[3]) == 10
-    assert "pool is exhausted" in caplog.text
+    assert "pool is exhausted" in capsys.readouterr().out
     trainer(quick(5, acquire=3)).fit(again := Line(), numbered(), ckpt_path=LAST)
     assert not again.seen
 
@@ -264,10 +264,12 @@ def test_a_run_learns_and_logs_against_the_labels(trainer):
     assert float(rows[-1]["kl"]) == pytest.approx(float(rows[-1]["kl_exact"]), abs=0.04)
     events = EventAccumulator(str(RUN), {"images": 0}).Reload()
     for name in "kl", "kl_exact", "energy", "sample_error", "rmse", "log_lik", "log_lik_unit":
-        assert [event.step for event in events.Scalars(name)] == list(range(100, 201, 10))
-        logged = [event.value for event in events.Scalars(name)]
+        assert [event.step for event in events.Scalars(f"active/{name}")] == list(
+            range(100, 201, 10)
+        )
+        logged = [event.value for event in events.Scalars(f"active/{name}")]
         assert logged == pytest.approx([float(row[name]) for row in rows])
-    assert [event.step for event in events.Images("fit")] == [100, 200]
+    assert [event.step for event in events.Images("active/fit")] == [100, 200]
     assert {path.stem for path in (RUN / "figures").iterdir()} == {"fit", "acquired", "rounds"}
 
 
