@@ -15,8 +15,6 @@ from nf_uncertainty.arrays import Rows, as_rows
 from nf_uncertainty.errors import InputError, require_count
 
 MIN_ROWS = 2
-FREE_SETTINGS = {"lr", "weight_decay", "anneal", "samples", "space"}
-"""Settings that may differ from a checkpoint's, since its weights mean the same under any."""
 
 
 def prepare(trainer: Trainer) -> None:

@@ -114,7 +114,7 @@ def test_a_run_killed_before_its_first_checkpoint_starts_again():
 def test_a_refused_resume_leaves_the_run_as_it_was():
     run(f"fit --config bimodal {QUICK} --active.rounds 1")
     before = (RUN / "config.yaml").read_text()
-    for change in "--model PNE", "--active.acquire 3":
+    for change in "--model PNE", "--active.acquire 3", "--model.lr 0.5", "--seed_everything 9":
         with pytest.raises(SystemExit):
             run(f"fit {AGAIN} {change}")
         assert (RUN / "config.yaml").read_text() == before

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
 from lightning import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch.callbacks import TQDMProgressBar
@@ -23,10 +24,15 @@ from nf_uncertainty.errors import InputError
 from nf_uncertainty.files import atomic
 from nf_uncertainty.models import load
 
+EXPECTED_WARNINGS = (
+    "LightningCLI's args parameter|Be aware that when using `ckpt_path`|The dirpath has changed"
+    "|Checkpoint directory .* exists"
+)
+
 
 def run(args: list[str]) -> None:
     quiet_lightning()
-    warnings.filterwarnings("ignore", "LightningCLI's args parameter")
+    warnings.filterwarnings("ignore", EXPECTED_WARNINGS)
     try:
         CLI(
             LightningModule,
@@ -123,7 +129,14 @@ class CLI(LightningCLI):
         if path is None and self.subcommand != "fit":
             raise InputError(f"{self.subcommand} needs a trained model: give --ckpt_path")
         self.folder = _run_folder(path)
-        if self.subcommand == "fit" and self.folder and not Path(path).exists():
+        if self.subcommand != "fit" or self.folder is None:
+            return
+        seed = yaml.safe_load((self.folder / "config.yaml").read_bytes()).get("seed_everything")
+        if seed != self.options.seed_everything:
+            raise InputError(
+                f"the checkpoint's run has seed_everything={seed}: resume with its config.yaml"
+            )
+        if not Path(path).exists():
             print("The run stopped before its first checkpoint, so it starts again.")
             self.options.ckpt_path = None
 

@@ -24,6 +24,8 @@ from nf_uncertainty.seeding import new_seed, reseed
 MAX_GRADIENT_NORM = 5.0
 PIECE_ROWS = 1024
 STEPS_WITHOUT_HOLD_OUT = 200
+FREE_SETTINGS = {"lr", "weight_decay", "anneal", "samples", "space"}
+"""What may differ from a checkpoint except in a resume: its weights mean the same under any."""
 
 
 class UncertaintyModel(PredictiveModel):
@@ -266,7 +268,8 @@ class UncertaintyModel(PredictiveModel):
                 f"the checkpoint holds a {header['class']}, not a {type(self).__name__}"
             )
         own, saved = training.plain(dict(self.hparams)), checkpoint["hyper_parameters"]
-        for name in own.keys() & saved.keys() - training.FREE_SETTINGS:
+        resuming = self._trainer is not None and self.trainer.state.fn == "fit"
+        for name in (own.keys() & saved.keys()) - (set() if resuming else FREE_SETTINGS):
             if own[name] != saved[name]:
                 raise InputError(
                     f"the checkpoint has {name}={saved[name]}, but the model {own[name]}"
