@@ -1,46 +1,29 @@
 """Active learning on the 1D tasks: `kl` at the paper's four rounds, and against random choice.
 
-Each run is `nf-uncertainty fit --config TASK --seed_everything SEED` with the flags below.
+Each run is `nf-uncertainty fit --config TASK --model MODEL --seed_everything SEED`.
 """
 
-import time
-
-import yaml
 from common import fit, grid_options, run_grid, show
 from lightning import seed_everything
 
-from nf_uncertainty import configs
 from nf_uncertainty.callbacks import ActiveLearning
 from nf_uncertainty.datamodules import BimodalDataModule, HeteroDataModule
 from nf_uncertainty.models import BUILT_IN
 
 TASKS = {"hetero": HeteroDataModule, "bimodal": BimodalDataModule}
 ROUNDS = 10, 25, 50, 100
-BEST = yaml.safe_load(configs.find("best").read_text())
-RANDOM = {"criterion": "random", "rounds": 25}
-# Name: the model's class, its settings, and the callback's.
-SETTINGS = {name: (name, {}, {}) for name in BUILT_IN} | {
-    "best": (
-        BEST["model"]["class_path"].split(".")[-1],
-        BEST["model"]["init_args"],
-        BEST["active"],
-    ),
-    "NflowsBase random": ("NflowsBase", {}, RANDOM),
-    "NflowsOut random": ("NflowsOut", {}, RANDOM),
-}
+RANDOM = ["NflowsBase random", "NflowsOut random"]
 
 
 def measure(setting: str, task: str, seed: int) -> list[dict[str, float]]:
-    model, model_settings, active_settings = SETTINGS[setting]
     seed_everything(seed, verbose=False)
-    active, start = ActiveLearning(**active_settings), time.perf_counter()
-    fit(BUILT_IN[model](**model_settings), TASKS[task](), active)
-    seconds = {"seconds": time.perf_counter() - start}
-    return [row | seconds for row in active.history if row["round"] in ROUNDS]
+    active = ActiveLearning(25, criterion="random") if setting in RANDOM else ActiveLearning()
+    fit(BUILT_IN[setting.split()[0]](), TASKS[task](), active)
+    return [row for row in active.history if row["round"] in ROUNDS]
 
 
 if __name__ == "__main__":
-    options = grid_options(__doc__, list(SETTINGS), list(TASKS), "accuracy.csv")
+    options = grid_options(__doc__, [*BUILT_IN, *RANDOM], list(TASKS), "accuracy.csv")
     rows = run_grid(measure, options)
     for task in options.cases:
         of_task = [row for row in rows if row["case"] == task]

@@ -44,12 +44,12 @@ def test_every_model_runs_with_every_config(config, model):
     assert all(math.isfinite(value) for row in rows for value in row.values())
 
 
-@pytest.mark.parametrize("overlay", ["best", *(name for name in configs.shipped() if "/" in name)])
+@pytest.mark.parametrize("overlay", [name for name in configs.shipped() if "/" in name])
 def test_overlays(overlay):
     run(f"fit --config bimodal --config {overlay} {QUICK} --active.rounds 1")
     assert math.isfinite(table(RUN / "rounds.csv")[1]["kl"])
     settings = load(RUN / "checkpoints/last.ckpt").hparams
-    assert settings["lr"] == (0.01 if overlay == "best" else 5e-4)
+    assert settings["lr"] == 5e-4
 
 
 @pytest.mark.parametrize("task", ["cubic", "hetero --active null"])

@@ -13,6 +13,7 @@ COMMANDS = {
     "test": ("trainer", "Give a checkpoint's metrics on the test rows."),
     "predict": ("trainer", "Write a checkpoint's predictions to a CSV file."),
     "compare": ("compare", "Draw the paper's Figures 2 and 3: six models beside the truth."),
+    "policy": ("policy", "Train a soft actor-critic for a Gymnasium environment."),
 }
 
 
