@@ -20,6 +20,12 @@ def names() -> str:
 def find(name: str) -> Path:
     """The file called `name`, or else the shipped config of that name."""
     if Path(name).is_file():
+        try:
+            text = Path(name).read_text(encoding="utf-8")
+        except UnicodeDecodeError:
+            raise InputError(f"{name} is not UTF-8 text: save it in that encoding") from None
+        if not text.strip():
+            raise InputError(f"the config {name} is empty")
         return Path(name)
     if name not in shipped():
         raise InputError(f"unknown config {name!r}: give a file, or one of {names()}")

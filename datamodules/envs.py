@@ -48,20 +48,18 @@ class ActionNoise(gym.ActionWrapper, gym.utils.RecordConstructorArgs):
     One draw serves all dimensions, and the sum is clipped to the action's bounds.
     """
 
-    action_space: Box
-
     def __init__(self, env: gym.Env, weight: float = 0.2) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, weight=weight)
         gym.ActionWrapper.__init__(self, env)
         require_at_least(0, weight=weight)
         if not isinstance(env.action_space, Box):
             raise InputError(f"action noise needs a Box action space, got {env.action_space}")
-        self.weight = weight
+        self.weight, self.bounds = weight, (env.action_space.low, env.action_space.high)
 
     def action(self, action: np.ndarray) -> np.ndarray:
         part = self.np_random.choice(len(WEIGHTS), p=WEIGHTS)
         noise = np.tanh(self.np_random.normal(MEANS[part], DEVIATIONS[part]) / 2)
-        return np.clip(action + self.weight * noise, self.action_space.low, self.action_space.high)
+        return np.clip(action + self.weight * noise, *self.bounds)
 
 
 def make(env_id: str) -> gym.Env:

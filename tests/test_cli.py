@@ -154,6 +154,22 @@ def test_refusals_are_short(command, message, capsys):
     assert len(error.splitlines()) == 1
 
 
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("# Läufer".encode("cp1252"), "not UTF-8"),
+        ("active: {}".encode("utf-16"), "not UTF-8"),
+        (b"\n", "is empty"),
+        (b"model:\n  class_path:\n", "--model: a value is missing"),
+    ],
+)
+def test_unreadable_configs_are_refused(content, message, capsys):
+    Path("own.yaml").write_bytes(content)
+    with pytest.raises(SystemExit):
+        run("fit --config own.yaml")
+    assert message in capsys.readouterr().err
+
+
 def test_help_does_not_import_torch():
     code = (
         "import sys, nf_uncertainty.cli as c; c.main(['--help']); sys.exit('torch' in sys.modules)"

@@ -32,4 +32,4 @@ def cause(message: str) -> str:
     )
     reason = reason.replace("Expected a dot import path string:", "unknown class")
     option = ".".join(KEY.findall(message))
-    return f"--{option}: {reason}" if option else reason
+    return f"--{option}: {reason or 'a value is missing'}" if option else reason
