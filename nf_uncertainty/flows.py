@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cache
 from typing import cast
 
 import torch
@@ -51,31 +52,37 @@ class SplineFlow(nn.Module):
 
     def forward(self, x: Tensor) -> Bijection:
         context = soft_bound(x).mT
+        networks = cast(Sequence[MemberMLP], self.networks)
         if self.coupled:
-            networks = enumerate(cast(Sequence[MemberMLP], self.networks))
-            return Chain(*(_Coupling(self, net, context, i % 2) for i, net in networks))
-        return Chain(*(_Elementwise(self.make_spline(net(context))) for net in self.networks))
+            return Chain(*(_Coupling(self, net, context, i % 2) for i, net in enumerate(networks)))
+        return Chain(*(_Elementwise(self, net, context) for net in networks))
 
     def make_spline(self, raw: Tensor) -> Spline:
         return self.spline(raw, self.bins, self.bound)
 
 
-@dataclass
 class _Elementwise(Bijection):
-    spline: Spline
+    """The spline of a single output."""
 
     elementwise = True
 
+    def __init__(self, flow: SplineFlow, network: MemberMLP, context: Tensor) -> None:
+        self.network = network
+        # Scoring in base space never needs the knots. Gradients need them now, while they are on.
+        self.spline = cache(lambda: flow.make_spline(network(context)))
+        if torch.is_grad_enabled():
+            self.spline()
+
     @property
     def shared(self) -> bool:
-        return len(self.spline.knots) == 1
+        return self.network.members == 1
 
     def to_base(self, y: Tensor) -> Mapped:
-        z, log_det = self.spline.forward(y.squeeze(-1))
+        z, log_det = self.spline().forward(y.squeeze(-1))
         return z.unsqueeze(-1), log_det
 
     def from_base(self, z: Tensor) -> Mapped:
-        y, log_det = self.spline.inverse(z.squeeze(-1))
+        y, log_det = self.spline().inverse(z.squeeze(-1))
         return y.unsqueeze(-1), log_det
 
 

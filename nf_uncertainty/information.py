@@ -26,10 +26,11 @@ def between_members(members: Members) -> Tensor:
     else:
         logits = _gaussian_logits(members, normal)
     # Shares under e^-30 add nothing, and as denormal numbers they would be slow.
-    logits = logits.clamp(-30, 60)
-    shares = logits.exp()
+    shares = logits.clamp_(-30, 60).exp()
     total = shares.sum(2)
-    information = (shares * logits).sum(2) / total - (total / len(members)).log()
+    # In place where no gradient needs the factors: this tensor is the whole cost.
+    weighted = shares * logits if logits.requires_grad else shares.mul_(logits)
+    information = weighted.sum(2) / total - (total / len(members)).log()
     return (weights * information).sum(0).mean(0).clamp_min(0)
 
 

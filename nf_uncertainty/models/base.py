@@ -22,7 +22,7 @@ from nf_uncertainty.schedule import Cycle, Search
 from nf_uncertainty.seeding import new_seed, reseed
 
 MAX_GRADIENT_NORM = 5.0
-PIECE_ROWS = 1024
+PIECE_ROWS = 2048
 STEPS_WITHOUT_HOLD_OUT = 200
 FREE_SETTINGS = {"lr", "weight_decay", "anneal", "samples", "space"}
 """What may differ from a checkpoint except in a resume: its weights mean the same under any."""

@@ -22,7 +22,7 @@ from nf_uncertainty.widening import Widening
 
 # Chunks of about this many numbers stay in a CPU's cache. A GPU wants far larger ones.
 CHUNK = 2**18
-MAX_CHUNK_ROWS = 2048
+MAX_CHUNK_ROWS = 4096
 GPU_FACTOR = 32
 FAR = 1e6
 
