@@ -133,7 +133,7 @@ def test_network_calls_do_not_grow_with_the_outputs(fit, cls):
         calls = []
         for network in model.flow.networks:
             network.register_forward_hook(lambda *_, calls=calls: calls.append(1))
-        model(torch.rand(3, 1)).epistemic()
+        model(torch.rand(3, 1)).epistemic(in_base=False)
         counts.append(len(calls))
     assert counts[0] == counts[1] > 0
 
