@@ -135,7 +135,7 @@ class ActiveLearning(Callback):
                 pl_module.load_state_dict(self._initial)
             trainer.strategy.setup_optimizers(trainer)
         if hasattr(pl_module, "start_round"):
-            pl_module.start_round(*(part.to(pl_module.device) for part in self._data.labelled))
+            pl_module.start_round(*self._data.labelled.to(pl_module.device))
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         number = len(self.history)

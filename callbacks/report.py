@@ -8,7 +8,6 @@ import torch
 from lightning import Trainer
 from tqdm.auto import tqdm
 
-from nf_uncertainty.arrays import Rows
 from nf_uncertainty.callbacks.figures import save_figures
 from nf_uncertainty.datamodules import PoolDataModule
 from nf_uncertainty.evaluation import evaluate
@@ -45,7 +44,7 @@ class Report:
         figures: bool,
     ) -> None:
         self.trainer, self.data, self.history, self.batches = trainer, data, history, batches
-        self.folder = folder if trainer.is_global_zero and not trainer.barebones else None
+        self.folder = None if trainer.barebones else folder
         self.figures = figures
         self.bar: tqdm[Any] | None = None
         # Count rounds instead of steps, since drawing a bar takes as long as a step.
@@ -62,8 +61,7 @@ class Report:
         number, labelled, test = len(self.history), self.data.labelled, self.data.splits.test
         scores: dict[str, float] = {}
         if test is not None:
-            test = Rows(test.x.to(model.device), test.y.to(model.device))
-            scores = evaluate(model, test, labelled.y, self.data.truth)
+            scores = evaluate(model, test.to(model.device), labelled.y, self.data.truth)
         self.history.append({"round": number, "n_train": len(labelled.x), **scores})
         self.write_rounds()
         for logger in self.trainer.loggers:

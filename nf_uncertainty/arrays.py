@@ -21,6 +21,9 @@ class Rows(NamedTuple):
     def take(self, index: Tensor | slice) -> "Rows":
         return Rows(self.x[index], self.y[index])
 
+    def to(self, device: torch.device) -> "Rows":
+        return Rows(self.x.to(device), self.y.to(device))
+
 
 def as_table(name: str, values: Array, columns: int | None = None, finite: bool = True) -> Tensor:
     """Return `values` as a (B, columns) tensor of float32 or float64, checked to be `finite`.

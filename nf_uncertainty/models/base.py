@@ -59,11 +59,8 @@ class UncertaintyModel(PredictiveModel):
         super().__init__(widening, samples)
         require_at_least(0, lr=lr, weight_decay=weight_decay)
         self.save_hyperparameters(ignore="transform", logger=False)
-        self.lr, self.weight_decay, self.anneal = (
-            float(lr),
-            WeightDecay(float(weight_decay)),
-            anneal,
-        )
+        self.lr, self.anneal = float(lr), anneal
+        self.weight_decay = WeightDecay(float(weight_decay))
         self.train_count = 0
         self._cycle: Cycle | None = None
         self._resumed: dict[str, Any] | None = None
@@ -97,7 +94,7 @@ class UncertaintyModel(PredictiveModel):
 
     def start_round(self, x: Tensor, y: Tensor) -> None:
         """Train on these rows for exactly one epoch. `ActiveLearning` calls this every round."""
-        rows = self._on_device(Rows(x, y))
+        rows = Rows(x, y).to(self.device)
         # Along one input a network cannot learn the rows by heart. With more, it needs a check.
         self._hold_out = self._set_aside(rows) if x.shape[1] > 1 and self.widening else None
         self.adapt(rows)
@@ -107,7 +104,7 @@ class UncertaintyModel(PredictiveModel):
     def adapt(self, rows: Rows) -> None:
         """Take the sizes, the scaling and the reach of the data from the training rows."""
         self._ensure_built(rows.x.shape[1], rows.y.shape[1])
-        rows = self._on_device(rows)
+        rows = rows.to(self.device)
         self.x_scaler.fit(rows.x)
         self.y_scaler.fit(rows.y)
         self.observe(*self._standard(self._hold_out.kept if self._hold_out else rows))
@@ -194,9 +191,6 @@ class UncertaintyModel(PredictiveModel):
         self._rows = self._hold_out = None
         self.eval()
 
-    def _on_device(self, rows: Rows) -> Rows:
-        return Rows(rows.x.to(self.device), rows.y.to(self.device))
-
     def _set_aside(self, rows: Rows) -> HoldOut | None:
         hold_out = HoldOut(rows)
         return hold_out if hold_out.possible else None
@@ -206,7 +200,7 @@ class UncertaintyModel(PredictiveModel):
         # A data module may have restored its rows from the checkpoint since `setup`.
         rows = getattr(self.trainer.datamodule, "labelled", None) or self._rows
         assert rows is not None
-        self._rows = rows = self._on_device(rows)
+        self._rows = rows = rows.to(self.device)
         self.train_count, hold_out = len(rows.x), self._set_aside(rows)
         limit = self.trainer.estimated_stepping_batches
         if self._resumed:
