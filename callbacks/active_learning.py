@@ -13,7 +13,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from nf_uncertainty import training
 from nf_uncertainty.acquisition import Criterion, choose
-from nf_uncertainty.callbacks.report import Report, free_folder
+from nf_uncertainty.callbacks.report import TABLE_ROUNDS, Report, free_folder
 from nf_uncertainty.datamodules import PoolDataModule
 from nf_uncertainty.errors import InputError, LabelError, require_count, require_one_of
 from nf_uncertainty.nn import evaluating
@@ -41,6 +41,7 @@ class ActiveLearning(Callback):
         first_steps: Optimizer steps from the initial weights. By default the model's choice.
         steps: Optimizer steps in a later round. By default the model's choice.
         figures: Draw the fit at rounds 0, 10, 25, 50 and 100, and at the end.
+        evaluate_every: Rounds between evaluations. The rounds that are drawn always have one.
 
     Attributes:
         history: The rows of `rounds.csv` so far.
@@ -57,15 +58,18 @@ class ActiveLearning(Callback):
         first_steps: int | None = None,
         steps: int | None = None,
         figures: bool = True,
+        evaluate_every: int = 1,
     ) -> None:
         require_count(0, rounds=rounds)
         require_count(1, acquire=acquire, first_steps=first_steps, steps=steps)
+        require_count(1, evaluate_every=evaluate_every)
         require_count(acquire, candidates=candidates)
         if criterion is not None:
             require_one_of(get_args(Criterion), criterion=criterion)
         self.rounds, self.candidates, self.acquire = rounds, candidates, acquire
         self.criterion, self.diverse, self.from_scratch = criterion, diverse, from_scratch
         self.first_steps, self.steps, self.figures = first_steps, steps, figures
+        self.evaluate_every = evaluate_every
         self.history: list[dict[str, float]] = []
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -99,7 +103,8 @@ class ActiveLearning(Callback):
             raise InputError(
                 "active learning needs candidates: give the data a pool, an oracle or n_train"
             )
-        if self.from_scratch and self._initial is None:
+        self._restarts = getattr(pl_module, "restarts", False)
+        if (self.from_scratch or self._restarts) and self._initial is None:
             self._initial = deepcopy(pl_module.state_dict())
         possible = len(self._batches) + math.ceil(len(self._data.unlabelled) / self.acquire)
         self._exhausted = possible < self.rounds
@@ -128,7 +133,7 @@ class ActiveLearning(Callback):
         # A request to stop, such as max_time's, then waits for the end of the round.
         trainer.fit_loop.min_epochs = max(self._min_epochs, number + 1)
         reseed(self._seed, number, TRAIN, device=pl_module.device)
-        if self._initial is not None and self.from_scratch and number:
+        if self._initial is not None and number and self._afresh():
             if hasattr(pl_module, "reset_parameters"):
                 pl_module.reset_parameters()
             else:
@@ -141,7 +146,8 @@ class ActiveLearning(Callback):
         number = len(self.history)
         stream = seeded(self._seed, number, EVALUATE, device=pl_module.device)
         with torch.no_grad(), evaluating(pl_module), stream:
-            self._report.add_round(pl_module)
+            due = number % self.evaluate_every == 0 or number in (*TABLE_ROUNDS, self._last)
+            self._report.add_round(pl_module, due or trainer.should_stop)
             # Early stopping runs after this hook, too late to save the next round's labels.
             for stopper in map(copy, trainer.early_stopping_callbacks):
                 stopper.verbose = False
@@ -217,8 +223,19 @@ class ActiveLearning(Callback):
     def _set_steps(self, model: LightningModule) -> None:
         first, later = getattr(model, "round_steps", ROUND_STEPS)
         first = self.first_steps or first
-        later = self.steps or (first if self.from_scratch else later)
-        self._data.steps = later if self.history else first
+        if self.from_scratch and self.history:
+            self._data.steps = self.steps or first
+        else:
+            self._data.steps = first if self._afresh() else self.steps or later
+
+    def _afresh(self) -> bool:
+        """Whether the coming round starts from the initial weights."""
+        if self.from_scratch or not self.history:
+            return True
+        # Counted in planned rows: a finished run has not yet labelled those of a further round.
+        start, number = self.history[0]["n_train"], len(self.history)
+        before, now = (int(math.log2(1 + n * self.acquire / start)) for n in (number - 1, number))
+        return self._restarts and now > before
 
     def _refuse_misuse(self, trainer: Trainer, model: LightningModule) -> None:
         if missing := [name for name in METHODS if not callable(getattr(model, name, None))]:
@@ -231,6 +248,8 @@ class ActiveLearning(Callback):
             )
         if trainer.world_size > 1:
             raise InputError("active learning runs on one device: set devices=1")
+        if self.evaluate_every > 1 and trainer.early_stopping_callbacks:
+            raise InputError("EarlyStopping needs each round's metrics: set evaluate_every=1")
         if trainer.max_steps != -1:
             raise InputError(
                 "max_steps and fast_dev_run would cut a round short: set rounds or steps instead"

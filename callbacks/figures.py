@@ -8,7 +8,7 @@ import numpy as np
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
-from nf_uncertainty.datamodules import PoolDataModule
+from nf_uncertainty.datamodules import DynamicsDataModule, PoolDataModule
 from nf_uncertainty.seeding import seeded
 
 
@@ -43,6 +43,10 @@ def save_figures(
             figures["members"] = plots.members(model, labelled, span, truth)
     else:
         figures["fit"] = plots.predicted_against_true(model, test or labelled)
+    if isinstance(data, DynamicsDataModule):
+        figures["change"] = plots.predicted_against_true(model, test or labelled, change=True)
+    if data.truth is not None and labelled.y.shape[1] > 1:
+        figures["samples"] = plots.true_and_sampled(model, data.truth)
     if any(batches):
         figures["acquired"] = plots.acquired(labelled.x, batches)
     if len(history) > 1 and test is not None:

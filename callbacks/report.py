@@ -57,10 +57,10 @@ class Report:
         if self._replaced and self.bar is None:
             self.bar = tqdm(desc="Rounds", total=total, initial=len(self.history), unit="round")
 
-    def add_round(self, model: Any) -> None:
+    def add_round(self, model: Any, with_metrics: bool) -> None:
         number, labelled, test = len(self.history), self.data.labelled, self.data.splits.test
         scores: dict[str, float] = {}
-        if test is not None:
+        if test is not None and with_metrics:
             scores = evaluate(model, test.to(model.device), labelled.y, self.data.truth)
         self.history.append({"round": number, "n_train": len(labelled.x), **scores})
         self.write_rounds()
@@ -80,7 +80,7 @@ class Report:
 
     def write_rounds(self) -> None:
         if self.folder is not None and self.history:
-            rows = (row.values() for row in self.history)
+            rows = ([row.get(name, "") for name in self.history[0]] for row in self.history)
             write_csv(self.folder / "rounds.csv", list(self.history[0]), rows)
 
     def write_acquired(self) -> None:

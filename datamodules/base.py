@@ -16,6 +16,7 @@ from nf_uncertainty.evaluation import Truth
 from nf_uncertainty.seeding import new_seed, seeded
 
 MIN_STEPS = 100
+VAL_SIZE = 500
 EVALUATION_BATCH = 4096
 
 
@@ -181,8 +182,7 @@ class PoolDataModule(LightningDataModule, ABC):
 
     def _add(self, numbers: Tensor, y: Tensor) -> None:
         assert self.splits.pool is not None
-        x = self.splits.pool[numbers]
-        self.labelled = Rows(torch.cat([self.labelled.x, x]), torch.cat([self.labelled.y, y]))
+        self.labelled = self.labelled.joined(Rows(self.splits.pool[numbers], y))
         self.acquired = torch.cat([self.acquired, numbers])
 
     def _blocks(self, split: str) -> "Blocks":

@@ -44,6 +44,14 @@ def load_policy(env_id: str, path: str | Path | None = None) -> Policy:
     return act
 
 
+def choose_policy(env_id: str, choice: str | Path | Policy | None) -> Policy | None:
+    """The policy that a data module's `policy` stands for. `None` is the random one."""
+    envs.make(env_id).close()
+    if choice == "random" or (choice is None and not (ACTORS / f"{env_id}.pt").is_file()):
+        return None
+    return choice if callable(choice) else load_policy(env_id, choice)
+
+
 def mean_return(env: gym.Env, policy: Policy, episodes: int = EPISODES) -> float:
     """The mean return of the episodes that start from the seeds 0, 1, 2, ..."""
     total = 0.0

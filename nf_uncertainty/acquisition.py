@@ -19,13 +19,14 @@ def choose(
     model: Predictor, x: Tensor, count: int, criterion: Criterion, held: Tensor | None = None
 ) -> Tensor:
     """Positions of the `count` rows of x to label. Given the inputs `held`, a diverse batch."""
-    scores = score(model, x, criterion)
     if held is not None:
-        return diverse(scores, count, x, held)
-    disagreement = getattr(model, "disagreement", None)
-    if criterion == "epistemic" and disagreement is not None:
-        return top(scores, count, lambda tied: disagreement(x[tied]))
-    return top(scores, count)
+        return diverse(score(model, x, criterion), count, x, held)
+    if criterion != "epistemic":
+        return top(score(model, x, criterion), count)
+    shortlist, disagreement = (getattr(model, name, None) for name in ("shortlist", "disagreement"))
+    rows = torch.arange(len(x), device=x.device) if shortlist is None else shortlist(x, count)
+    tie_break = None if disagreement is None else lambda tied: disagreement(x[rows[tied]])
+    return rows[top(score(model, x[rows], criterion), count, tie_break)]
 
 
 def score(model: Predictor, x: Tensor, criterion: Criterion) -> Tensor:

@@ -21,21 +21,30 @@ class Rows(NamedTuple):
     def take(self, index: Tensor | slice) -> "Rows":
         return Rows(self.x[index], self.y[index])
 
+    def joined(self, other: "Rows") -> "Rows":
+        return Rows(torch.cat([self.x, other.x]), torch.cat([self.y, other.y]))
+
     def to(self, device: torch.device) -> "Rows":
         return Rows(self.x.to(device), self.y.to(device))
 
 
-def as_table(name: str, values: Array, columns: int | None = None, finite: bool = True) -> Tensor:
-    """Return `values` as a (B, columns) tensor of float32 or float64, checked to be `finite`.
-
-    A vector counts as one column. Integers become float64, which holds them exactly.
-    """
+def as_tensor(name: str, values: Array) -> Tensor:
+    """Return `values` in float32 or float64. Integers become float64, which holds them exactly."""
     if not isinstance(values, Tensor):
         values = _from_numpy(name, values)
     if values.is_complex():
         raise InputError(f"{name} must hold real numbers, got {values.dtype}")
     if values.dtype not in (torch.float32, torch.float64):
         values = values.float() if values.is_floating_point() else values.double()
+    return values
+
+
+def as_table(name: str, values: Array, columns: int | None = None, finite: bool = True) -> Tensor:
+    """Return `values` as a (B, columns) tensor of float32 or float64, checked to be `finite`.
+
+    A vector counts as one column.
+    """
+    values = as_tensor(name, values)
     table = values[:, None] if values.dim() == 1 else values
     if table.dim() != 2 or table.shape[1] == 0 or columns not in (None, table.shape[1]):
         expected = f"(rows, {columns or 'columns'})"

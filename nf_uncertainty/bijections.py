@@ -65,15 +65,16 @@ class Chain(Bijection):
 class Affine(Bijection):
     """z = U (y - loc) / scale, with `loc` and `scale` (M, B, D).
 
-    `mixing` holds the unit lower-triangular U (M, B, D, D), which takes from each output what
-    the earlier ones explain. Without it U is the identity. `blur` is training noise, added after
-    U so that it leaves tight correlations intact.
+    `mixing` holds the unit triangular U (M, B, D, D), which takes from each output what the
+    earlier ones explain, or if `upper` the later ones. Without it U is the identity. `blur` is
+    training noise, added after U so that it leaves tight correlations intact.
     """
 
     loc: Tensor
     scale: Tensor
     mixing: Tensor | None = None
     blur: Tensor | None = None
+    upper: bool = False
 
     @property
     def shared(self) -> bool:
@@ -104,7 +105,29 @@ class Affine(Bijection):
     def _unmixing(self) -> Tensor:
         assert self.mixing is not None
         eye = torch.eye(self.loc.shape[-1], dtype=self.loc.dtype, device=self.loc.device)
-        return torch.linalg.solve_triangular(self.mixing, eye, upper=False, unitriangular=True)
+        return torch.linalg.solve_triangular(self.mixing, eye, upper=self.upper, unitriangular=True)
+
+
+@dataclass
+class Tails(Bijection):
+    """z = reach × asinh(y / reach), with `reach` (1, B, D).
+
+    It is the identity well within `reach`, and gives a Gaussian base log-normal tails beyond.
+    """
+
+    reach: Tensor
+
+    shared = True
+    elementwise = True
+
+    def to_base(self, y: Tensor) -> Mapped:
+        ratio = y / self.reach
+        cosh = torch.hypot(ratio, ratio.new_ones(()))
+        return self.reach * torch.asinh(ratio), -cosh.log().sum(-1)
+
+    def from_base(self, z: Tensor) -> Mapped:
+        ratio = z / self.reach
+        return self.reach * ratio.sinh(), -ratio.cosh().log().sum(-1)
 
 
 @dataclass

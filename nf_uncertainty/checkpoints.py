@@ -11,7 +11,7 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.files import atomic
 
-FORMAT = 1
+FORMAT = 2
 KEY = "nf_uncertainty"
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 MAX_DECAY = 20.0
 MAX_INPUT_FACTOR = 50.0
-MAX_BOOST = 30.0
+MIN_BOOST, MAX_BOOST = 2.0, 30.0
 TOLERATED_EXCESS = 1.5
 
 
@@ -22,14 +22,15 @@ class WeightDecay:
     base: float
     boost: float = 4.0
 
-    def __call__(self, rows: int, inputs: int, strength: float) -> float:
+    def __call__(self, rows: int, inputs: int, strength: float, refined: bool) -> float:
         """The decay of weights that ask for `strength` times the usual; 0 asks for none."""
         decay = self.base * (200 / max(rows, 10)) ** 1.2
         if strength and inputs > 1:
-            strength = self.boost * max(strength, min(inputs**1.5, MAX_INPUT_FACTOR))
+            factor = min(inputs**1.5, MAX_INPUT_FACTOR)
+            strength = self.boost * (strength * factor if refined else max(strength, factor))
         return min(decay * strength, MAX_DECAY)
 
     def respond(self, excess: float) -> None:
         """Follow up on held-out rows that were `excess` times noisier than expected."""
         change = min(max(excess / TOLERATED_EXCESS, 0.5), 9) ** 0.5
-        self.boost = min(max(self.boost * change, 1), MAX_BOOST)
+        self.boost = min(max(self.boost * change, MIN_BOOST), MAX_BOOST)

@@ -91,6 +91,23 @@ class Mixture(Distribution):
             draws = pool.gather(0, (turn * count + chosen)[..., None].expand(-1, -1, outputs))
         return self.units.from_base(draws)[0].reshape(*sample_shape, rows, outputs)
 
+    def draw(self, member: Tensor, shift: Tensor, noise: Tensor) -> Tensor:
+        """The targets (B, D) of each row's `member` (B,), given two standard normal draws (B, D).
+
+        `shift` says where the member's ignorance has moved its base.
+        """
+        members = self.standard
+        base = members.loc.addcmul(members.noise, noise.to(members.loc))
+        if members.ignorance is not None:
+            # The root's slope is infinite at 0, which identical members reach.
+            base = base.addcmul((members.ignorance + 1e-30).sqrt(), shift.to(base))
+        index = member.to(base.device).view(1, -1, 1).expand(1, -1, base.shape[-1])
+        if members.flow.shared:
+            values = members.flow.from_base(base.gather(0, index))[0]
+        else:
+            values = members.flow.from_base(base)[0].gather(0, index)
+        return self.units.from_base(values[0])[0]
+
     def aleatoric(self) -> Tensor:
         """The members' mean entropy (B,) once the shift that their ignorance makes is known."""
         entropy = self.standard.entropy().mean(0) - information.within_members(self.standard)

@@ -30,7 +30,7 @@ class Truth:
     """What a simulated task knows about some of its test inputs.
 
     Args:
-        x: The inputs (B, K).
+        x: The inputs (B, K). Those after the first 50 only stand in for ones that `kl` leaves out.
         samples: True targets (S, B, D) in float64.
         distribution: The true distribution at `x`, where it has a density.
     """
@@ -86,8 +86,9 @@ def truth_scores(model: Predictor, truth: Truth, device: torch.device) -> dict[s
     samples = model.sample(x, len(truth.samples))
     kl, energy = metrics.NearestNeighbourKL(), metrics.EnergyDistance()
     kl.update(samples, truth.samples)
-    energy.update(samples, truth.samples)
-    scores = {"kl": float(kl.compute()), "kl_inputs": int(kl.count)}
+    energy.update(samples[:, :TRUTH_INPUTS], truth.samples[:, :TRUTH_INPUTS])
+    scores = {"kl": float(kl.compute())} if kl.count else {}
+    scores["kl_inputs"] = int(kl.count)
     if truth.distribution is not None:
         members = truth.distribution.members
         normal, weights = quadrature.rule(quadrature.COARSE, members.loc)

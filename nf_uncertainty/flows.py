@@ -25,6 +25,7 @@ class SplineFlow(nn.Module):
 
     Args:
         network: Makes a network from its numbers of inputs and outputs.
+        affine: Whether couplings also shift and scale.
     """
 
     def __init__(
@@ -36,16 +37,17 @@ class SplineFlow(nn.Module):
         bins: int,
         bound: float,
         layers: int,
+        affine: bool,
     ) -> None:
         super().__init__()
-        self.spline, self.bins, self.bound = spline, bins, bound
+        self.spline, self.bins, self.bound, self.affine = spline, bins, bound, affine
         count = spline.parameter_count(bins)
         if outputs == 1:
             self.networks = nn.ModuleList(network(inputs, count) for _ in range(layers))
         else:
             first, second = outputs // 2, outputs - outputs // 2
             self.networks = nn.ModuleList(
-                network(inputs + given, moved * (count + 2))
+                network(inputs + given, moved * (count + 2 * affine))
                 for given, moved in [(first, second), (second, first)] * layers
             )
         self.coupled = outputs > 1
@@ -88,7 +90,7 @@ class _Elementwise(Bijection):
 
 @dataclass
 class _Coupling(Bijection):
-    """Shifts, scales and bends one half of the outputs: the first if `flipped`, else the second."""
+    """Bends one half of the outputs: the first if `flipped`, else the second."""
 
     flow: SplineFlow
     network: MemberMLP
@@ -103,15 +105,21 @@ class _Coupling(Bijection):
 
     def to_base(self, y: Tensor) -> Mapped:
         given, moved, shift, log_scale, spline = self._condition(y)
+        if shift is None or log_scale is None:
+            return self._join(y, given, *spline.forward(moved))
         moved, log_det = spline.forward((moved - shift) * torch.exp(-log_scale))
         return self._join(y, given, moved, log_det - log_scale)
 
     def from_base(self, z: Tensor) -> Mapped:
         given, moved, shift, log_scale, spline = self._condition(z)
         moved, log_det = spline.inverse(moved)
+        if shift is None or log_scale is None:
+            return self._join(z, given, moved, log_det)
         return self._join(z, given, shift.addcmul(moved, log_scale.exp()), log_det - log_scale)
 
-    def _condition(self, values: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Spline]:
+    def _condition(
+        self, values: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None, Spline]:
         """Lay `values` out as (M, D, points), and find the map of the moved half."""
         members, outputs = self.network.members, values.shape[-1]
         if self.shared:
@@ -125,6 +133,8 @@ class _Coupling(Bijection):
         context = self.context.expand(members, -1, -1).repeat(1, 1, repeats)
         raw = self.network(torch.cat([context, soft_bound(given)], 1))
         raw = raw.unflatten(1, (moved.shape[1], -1))
+        if not self.flow.affine:
+            return given, moved, None, None, self.flow.make_spline(raw)
         shift, log_scale, knots = raw.split([1, 1, raw.shape[2] - 2], 2)
         log_scale = 4 * torch.tanh(log_scale.squeeze(2) / 4)
         return given, moved, shift.squeeze(2), log_scale, self.flow.make_spline(knots)

@@ -33,6 +33,15 @@ class HoldOut:
         """Whether each row is held out."""
         return self._keys(rows) < self.threshold
 
+    def hidden(self, rows: Rows, members: int) -> Tensor:
+        """Whether (M, B) a member must not see a row: it is held out, or is of its own fold.
+
+        Members that all see the same rows for long come to agree, right or wrong.
+        """
+        keys = self._keys(rows)
+        own = (keys >> 20) % members == torch.arange(members, device=keys.device)[:, None]
+        return (keys < self.threshold) | (own & (members > 1))
+
     def _keys(self, rows: Rows) -> Tensor:
         keys = _hash(rows.x, self.factors[0])
         return keys + _hash(rows.y, self.factors[1]) if self.by_target else keys

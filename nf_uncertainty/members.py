@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from nf_uncertainty import quadrature
-from nf_uncertainty.bijections import Bijection, Chain, Units
+from nf_uncertainty.bijections import Bijection, Chain, Tails, Units
 
 HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 
@@ -33,6 +35,7 @@ class Members(Distribution):
         noise: Its standard deviations without ignorance; broadcasts to `loc`.
         flow: Maps from the targets to the base. Without any, the members are Gaussians.
         ignorance: Variance of an unknown shift of the base. It counts as epistemic.
+        tails: How heavy (B, 1) the base's tails are made, by one more map before `flow`.
         spread: See `spread`. Only members that do not differ by `loc` need to give it.
     """
 
@@ -48,11 +51,26 @@ class Members(Distribution):
         *,
         ignorance: Tensor | None = None,
         spread: Tensor | None = None,
+        tails: Tensor | None = None,
     ) -> None:
         self.loc, self.noise = loc, noise.expand_as(loc)
-        self.flow, self.ignorance, self._spread = Chain(*flow), ignorance, spread
+        self.steps, self.ignorance, self._spread, self.tails = tuple(flow), ignorance, spread, tails
         self.scale = self.noise if ignorance is None else (self.noise.square() + ignorance).sqrt()
         super().__init__(loc.shape[:2], loc.shape[2:], validate_args=False)
+
+    @cached_property
+    def flow(self) -> Chain:
+        if self.tails is None:
+            return Chain(*self.steps)
+        # Measured in the width of the whole base, or the tails would blow up a widened one.
+        width = (self.scale.square() + self.loc.square()).mean(0, keepdim=True).sqrt()
+        return Chain(*self.steps, Tails(width / self.tails))
+
+    def replace(self, **changes: Any) -> "Members":
+        """A copy with other values for some of the constructor's arguments."""
+        own: dict[str, Any] = {"loc": self.loc, "noise": self.noise, "flow": self.steps}
+        own |= {"ignorance": self.ignorance, "spread": self._spread, "tails": self.tails}
+        return Members(**own | changes)
 
     def __len__(self) -> int:
         return len(self.loc)
@@ -70,15 +88,13 @@ class Members(Distribution):
     @property
     def base(self) -> "Members":
         """The same members without their flow."""
-        return Members(self.loc, self.noise, ignorance=self.ignorance)
+        return self.replace(flow=(), tails=None)
 
     def with_ignorance(self, ignorance: Tensor | None) -> "Members":
-        steps = self.flow.steps
-        return Members(self.loc, self.noise, steps, ignorance=ignorance, spread=self._spread)
+        return self.replace(ignorance=ignorance)
 
     def in_units(self, units: Units) -> "Members":
-        steps = (units, *self.flow.steps)
-        return Members(self.loc, self.noise, steps, ignorance=self.ignorance, spread=self._spread)
+        return self.replace(flow=(units, *self.steps))
 
     def log_prob(self, value: Tensor) -> Tensor:
         """Log densities (..., M, B) of targets (B, D), or (..., M, B, D) where M may be 1."""
@@ -100,8 +116,7 @@ class Members(Distribution):
         """Each member's mean and variance (M, B, D): closed forms, or quadrature under a flow."""
         steps = self.flow.steps
         if steps and isinstance(units := steps[0], Units):
-            standard = Members(self.loc, self.noise, steps[1:], ignorance=self.ignorance)
-            mean, variance = standard.moments()
+            mean, variance = self.replace(flow=self.steps[1:]).moments()
             return units.from_base(mean)[0], (variance * units.scale.square()).to(units.outer)
         if not steps:
             return self.loc, self.scale.square()

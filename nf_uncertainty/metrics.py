@@ -155,9 +155,13 @@ def _nearest(truth: Tensor, model: Tensor) -> tuple[Tensor, Tensor]:
     from scipy.spatial import KDTree
 
     rho, nu = torch.empty(2, *truth.shape[:2], dtype=torch.float64)
-    for row, (true, sampled) in enumerate(zip(truth.numpy(), model.numpy(), strict=True)):
-        rho[row] = torch.from_numpy(KDTree(true).query(true, [2])[0][:, 0])
-        nu[row] = torch.from_numpy(KDTree(sampled).query(true)[0])
+    for row, (true, sampled) in enumerate(zip(truth, model, strict=True)):
+        rho[row] = torch.from_numpy(KDTree(true.numpy()).query(true.numpy(), [2])[0][:, 0])
+        # No tree prunes for points that lie far from all others. Products find the nearest
+        # quickly but round its distance, so that is taken again.
+        a, b = true - true[0], sampled - true[0]
+        nearest = torch.addmm(b.square().sum(1), a, b.T, alpha=-2).numpy().argmin(1)
+        nu[row] = (a - b[nearest]).norm(dim=1)
     return rho, nu
 
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from nf_uncertainty.arrays import Rows
 from nf_uncertainty.distributions import Mixture
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.evaluation import Predictor
+from nf_uncertainty.evaluation import Predictor, Truth
 from nf_uncertainty.files import atomic
 
 BLUE, RED, ORANGE, INK = "#3274b5", "#cc3333", "#f0a020", "#222222"
@@ -95,17 +95,43 @@ def members(
     return figure
 
 
-def predicted_against_true(model: Predictor, rows: Rows) -> Figure:
-    """For each output, the median and central 90% of the samples against the true value."""
+def predicted_against_true(model: Predictor, rows: Rows, change: bool = False) -> Figure:
+    """For each output, the median and central 90% of the samples against the true value.
+
+    Args:
+        change: For dynamics: take the state, with which x begins, from both.
+    """
     x, y = rows.take(slice(None, None, math.ceil(len(rows.x) / GRID)))
-    low, median, high = np.quantile(_numpy(model.sample(_on(model, x), 99)), [0.05, 0.5, 0.95], 0)
+    samples, state = model.sample(_on(model, x), 99).cpu(), x[:, : y.shape[1]] if change else 0
+    y, label = y - state, "true change of y" if change else "true y"
+    low, median, high = np.quantile(_numpy(samples - state), [0.05, 0.5, 0.95], 0)
     figure, panels = _figure(min(y.shape[1], MAX_PANELS), (3.4, 3.0), columns=4)
     for output, axes in enumerate(panels):
         true = y[:, output].numpy()
         axes.vlines(true, low[:, output], high[:, output], color=BLUE, alpha=0.2, linewidth=1)
         axes.plot(true, median[:, output], ".", color=BLUE, markersize=3)
         axes.axline((true[0], true[0]), slope=1, color=INK, linewidth=0.8)
-        axes.set(xlabel=f"true y{output}", ylabel="predicted", ylim=_limits(y[:, output]))
+        axes.set(xlabel=f"{label}{output}", ylabel="predicted", ylim=_limits(y[:, output]))
+    return figure
+
+
+def true_and_sampled(model: Predictor, truth: Truth) -> Figure:
+    """Both kinds of samples at 8 inputs, from the least to the most noisy, in two noisy outputs."""
+    spreads = truth.samples.std(0)
+    shown = spreads.mean(0).argsort()[-2:].sort().values.tolist()
+    rows = spreads.sum(1).argsort()[torch.linspace(0, len(spreads) - 1, 8).long()]
+    samples = model.sample(_on(model, truth.x[rows]), 500).cpu()
+    figure, panels = _figure(len(rows), (3.4, 3.0), columns=4)
+    for axes, sampled, true in zip(
+        panels, samples.unbind(1), truth.samples[:500, rows].unbind(1), strict=True
+    ):
+        for values, color, size, label in (sampled, BLUE, 5, "model"), (true, RED, 2, "truth"):
+            axes.plot(*values[:, shown].T, ".", color=color, ms=size, mew=0, label=label)
+        axes.set(xlabel=f"y{shown[0]}", ylabel=f"y{shown[1]}")
+        axes.locator_params(nbins=3)
+    figure.legend(
+        handles=panels[0].get_lines(), loc="upper center", ncols=2, frameon=False, markerscale=3
+    )
     return figure
 
 
@@ -125,6 +151,7 @@ def acquired(x: Tensor, batches: Sequence[int]) -> Figure:
 def rounds(history: Sequence[Mapping[str, float]]) -> Figure:
     """The main metrics against the number of labels."""
     names = [name for name in ("kl", "log_lik", "rmse") if name in history[0]]
+    history = [row for row in history if names[0] in row]
     figure, panels = _figure(len(names), (3.8, 3.2))
     for axes, name in zip(panels, names, strict=True):
         axes.plot([row["n_train"] for row in history], [row[name] for row in history], color=BLUE)

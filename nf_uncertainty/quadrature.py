@@ -8,6 +8,8 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+ROUGH = 6
+"""Points per member to tell promising candidates from the rest."""
 COARSE = 48
 """Points per member for the epistemic term, whose cost grows with the square of the members."""
 FINE = 256

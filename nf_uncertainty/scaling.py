@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+DRIFT = 4.0
+
 
 class Scaler(nn.Module):
     """Centres and scales columns in float64, so that a large offset costs no precision."""
@@ -24,6 +26,14 @@ class Scaler(nn.Module):
         self.center.copy_(center)
         self.scale.copy_(scale.where(scale > rounding, 1.0))
         self.was_double.fill_(values.dtype == torch.float64)
+
+    def suits(self, values: Tensor) -> bool:
+        """Whether `values` come out near 0, and of about the right size."""
+        fresh = Scaler(values.shape[1]).to(values.device)
+        fresh.fit(values)
+        ratio = fresh.scale / self.scale
+        close = (self(fresh.center).abs() < DRIFT / 2) & (ratio < DRIFT) & (ratio > 1 / DRIFT)
+        return bool(close.all() and fresh.was_double == self.was_double)
 
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.center) / self.scale

@@ -53,6 +53,11 @@ class Search(Cycle):
             return cls(step, int(min(FIRST_CYCLE, room * 2 / 3)), seed, limit)
         return cls(step, int(max(1, min(fixed or math.inf, room))), seed, limit, final=True)
 
+    @property
+    def polishing(self) -> bool:
+        """Whether this is the last cycle after others."""
+        return self.final and self.best_loss < math.inf
+
     def advance(self, loss: float, rows: int, weights: dict[str, Tensor], limit: float) -> None:
         """End a cycle with this mean `loss` on held-out `rows`; plan the next within `limit`."""
         # On a few rows, a longer fit often wins by luck.

@@ -13,6 +13,8 @@ from torch.nn.utils.rnn import pad_sequence
 from nf_uncertainty import checkpoints
 from nf_uncertainty.arrays import Rows, as_rows
 from nf_uncertainty.errors import InputError, require_count
+from nf_uncertainty.head import GaussianHead
+from nf_uncertainty.soap import Soap
 
 MIN_ROWS = 2
 
@@ -61,14 +63,22 @@ def as_batch(batch: Any) -> Rows:
     return Rows(*(part[:, None] if part.dim() == 1 else part for part in batch))
 
 
-def optimizer(model: nn.Module, lr: float) -> torch.optim.Optimizer:
-    """AdamW, with a group for each strength of weight decay. Only weights decay."""
+def optimizer(model: nn.Module, lr: float, soap: bool) -> torch.optim.Optimizer:
+    """AdamW or SOAP, with a group for each strength of weight decay. Only weights decay."""
     groups: defaultdict[float, list[Tensor]] = defaultdict(list)
     for module in model.modules():
         for name, parameter in module.named_parameters(recurse=False):
             groups[getattr(module, "decay", 1.0) if name == "weight" else 0.0].append(parameter)
     listed = [{"params": parameters, "decay": decay} for decay, parameters in groups.items()]
+    heads = [module for module in model.modules() if isinstance(module, GaussianHead)]
+    if soap and heads:
+        return Soap(listed, lr, heads[0].matrices())
     return torch.optim.AdamW(listed, lr, fused=True)
+
+
+def steps_taken(optimizer: torch.optim.Optimizer) -> int:
+    """Steps since the weights were last reset, which is when a new optimizer is made."""
+    return next((int(state["step"]) for state in optimizer.state.values()), 0)
 
 
 def bootstrap_counts(members: int, x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 MAPPED = "callbacks", "configs", "datamodules"
-LAYERS = {"models": 1, "datamodules": 1, "callbacks": 2, "cli": 3}
+LAYERS = {"models": 1, "datamodules": 1, "callbacks": 2, "dynamics": 2, "cli": 3}
 
 
 def sources():

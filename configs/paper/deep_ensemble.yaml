@@ -3,6 +3,7 @@
 model:
   class_path: nf_uncertainty.DeepEnsemble
   init_args:
+    recipe: plain
     hidden: [100, 100, 100]
     activation: tanh
     members: 3

@@ -2,6 +2,7 @@
 model:
   class_path: nf_uncertainty.GP
   init_args:
+    recipe: plain
     lr: 0.0005
     anneal: false
 data:

@@ -2,6 +2,7 @@
 model:
   class_path: nf_uncertainty.MCDropout
   init_args:
+    recipe: plain
     hidden: [400, 400, 400, 400, 400]
     activation: relu
     members: 20

@@ -3,6 +3,7 @@
 model:
   class_path: nf_uncertainty.Nflows
   init_args:
+    recipe: plain
     hidden: [100]
     activation: relu
     spline: cubic

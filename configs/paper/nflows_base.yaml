@@ -3,6 +3,7 @@
 model:
   class_path: nf_uncertainty.NflowsBase
   init_args:
+    recipe: plain
     hidden: [200]
     activation: relu
     spline: cubic

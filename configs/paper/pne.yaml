@@ -2,6 +2,7 @@
 model:
   class_path: nf_uncertainty.PNE
   init_args:
+    recipe: plain
     hidden: [50, 50, 50]
     activation: relu
     samples: 5000

@@ -44,7 +44,8 @@ def run(args: list[str]) -> None:
             parser_kwargs={"prog": "nf-uncertainty"},
             subclass_mode_model=True,
             subclass_mode_data=True,
-            args=_with_config_paths(args),
+            # As the option's default, its own defaults would pass on to any other model.
+            args=[args[0], "--model=nf_uncertainty.NflowsBase", *_with_config_paths(args[1:])],
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
         )
@@ -94,8 +95,7 @@ class CLI(LightningCLI):
         parser.set_defaults(
             {f"trainer.{key}": value for key, value in self.trainer_defaults.items()}
         )
-        default = {"class_path": "nf_uncertainty.NflowsBase"}
-        parser.add_subclass_arguments(LightningModule, "model", default=default, fail_untyped=False)
+        parser.add_subclass_arguments(LightningModule, "model", fail_untyped=False)
         parser.add_lightning_class_args(
             LightningDataModule, "data", subclass_mode=True, required=False
         )

@@ -18,12 +18,18 @@ from nf_uncertainty.hold_out import HoldOut
 from nf_uncertainty.members import Members
 from nf_uncertainty.models.predictor import PredictiveModel
 from nf_uncertainty.nn import evaluating
+from nf_uncertainty.recipes import RecipeName, recipe_of
+from nf_uncertainty.recording import dither, recording_step
 from nf_uncertainty.schedule import Cycle, Search
 from nf_uncertainty.seeding import new_seed, reseed
 
 MAX_GRADIENT_NORM = 5.0
 PIECE_ROWS = 2048
 STEPS_WITHOUT_HOLD_OUT = 200
+ROUND_STEPS = 100
+MANY_OUTPUTS = 8
+FULL_RATE_STEPS = 600
+POLISHING_RATE = 0.25
 FREE_SETTINGS = {"lr", "weight_decay", "anneal", "samples", "space"}
 """What may differ from a checkpoint except in a resume: its weights mean the same under any."""
 
@@ -32,15 +38,14 @@ class UncertaintyModel(PredictiveModel):
     """A model of p(y | x). A subclass defines `build`, `members` and `member_count`.
 
     Args:
-        lr: AdamW's highest learning rate.
-        weight_decay: AdamW's weight decay for 200 rows of one input; it adapts to other sizes.
+        lr: The highest learning rate. By default the recipe's.
+        weight_decay: The weight decay for 200 rows of one input; it adapts to other sizes.
         anneal: Let the learning rate fall to 0 over each round or cycle.
         widening: How strongly members widen away from the data. 0 predicts with them as trained.
         samples: Estimate the epistemic term as the paper does, from this many draws per row.
+        recipe: `plain` or `refined`. By default plain for one input, and refined for more.
     """
 
-    round_steps: ClassVar[tuple[int, int]] = (500, 100)
-    """Optimizer steps in the first round of active learning, and in each later one."""
     fit_steps: ClassVar[int | None] = None
     """Optimizer steps of an ordinary fit. `None` finds them on held-out rows."""
     resamples = True
@@ -50,16 +55,18 @@ class UncertaintyModel(PredictiveModel):
 
     def __init__(
         self,
-        lr: float = 0.01,
+        lr: float | None = None,
         weight_decay: float = 0.015,
         anneal: bool = True,
         widening: float = 1.0,
         samples: int | None = None,
+        recipe: RecipeName | None = None,
     ) -> None:
-        super().__init__(widening, samples)
+        super().__init__(widening, samples, recipe)
         require_at_least(0, lr=lr, weight_decay=weight_decay)
         self.save_hyperparameters(ignore="transform", logger=False)
-        self.lr, self.anneal = float(lr), anneal
+        self._lr, self.anneal, self.dithers = lr, anneal, True
+        self._step: Tensor | None = None
         self.weight_decay = WeightDecay(float(weight_decay))
         self.train_count = 0
         self._cycle: Cycle | None = None
@@ -68,13 +75,29 @@ class UncertaintyModel(PredictiveModel):
         self._hold_out: HoldOut | None = None
         self._losses: list[Tensor] = []
 
+    @property
+    def lr(self) -> float:
+        return float(self.recipe.lr if self._lr is None else self._lr)
+
+    @property
+    def round_steps(self) -> tuple[int, int]:
+        """Optimizer steps in the first round of active learning, and in each later one."""
+        # With many outputs a step costs more, and the mean overfits sooner.
+        many = self.recipe.refined and self.sizes is not None and self.sizes[1] >= MANY_OUTPUTS
+        return self.recipe.first_steps // (1 + many), ROUND_STEPS // (1 + many)
+
     def loss(self, members: Members, y: Tensor) -> Tensor:
         """Each member's loss (M, B) on standardised targets (B, D)."""
         return -members.log_prob(y)
 
+    @property
+    def restarts(self) -> bool:
+        """Whether active learning starts it afresh each time that the rows have doubled."""
+        return False
+
     def batch_loss(self, batch: Rows, held_out: Tensor | None = None) -> Tensor:
         """The mean loss when each member draws its own rows from `batch`, with replacement."""
-        x, y = self._standard(batch)
+        x, y = self._standard(self._dithered(batch))
         draws, size = self.member_count if self.resamples else 1, self.chunk_rows(PIECE_ROWS)
         weights = training.bootstrap_counts(draws, x)
         if held_out is not None:
@@ -105,10 +128,31 @@ class UncertaintyModel(PredictiveModel):
         """Take the sizes, the scaling and the reach of the data from the training rows."""
         self._ensure_built(rows.x.shape[1], rows.y.shape[1])
         rows = rows.to(self.device)
-        self.x_scaler.fit(rows.x)
-        self.y_scaler.fit(rows.y)
+        if self.trend is None or not self._settled(rows):
+            self.rescale(rows)
+        self._note_step(rows)
         self.observe(*self._standard(self._hold_out.kept if self._hold_out else rows))
         self.train_count = len(rows.x)
+
+    def rescale(self, rows: Rows) -> None:
+        """Fit all that stands between the user's units and the networks."""
+        self.x_scaler.fit(rows.x)
+        if self.trend is not None:
+            self.trend.fit(*rows)
+        self.y_scaler.fit(self._change(rows))
+
+    def _settled(self, rows: Rows) -> bool:
+        """Whether to keep the scaling, since even a slight change spoils a precise fit."""
+        assert self.trend is not None
+        suits = self.x_scaler.suits(rows.x) and self.y_scaler.suits(self._change(rows))
+        return bool(self.trend.fitted) and suits
+
+    def _note_step(self, rows: Rows) -> None:
+        step = recording_step(rows.y)
+        self._step = step if self.dithers and step.any() else None
+
+    def _dithered(self, rows: Rows) -> Rows:
+        return Rows(rows.x, dither(rows.y, self._step))
 
     @LightningModule.trainer.setter  # type: ignore[attr-defined]
     def trainer(self, trainer: Trainer | None) -> None:
@@ -126,7 +170,7 @@ class UncertaintyModel(PredictiveModel):
             self.train()
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return training.optimizer(self, self.lr)
+        return training.optimizer(self, self.lr, self.recipe.refined)
 
     def configure_gradient_clipping(
         self,
@@ -154,7 +198,14 @@ class UncertaintyModel(PredictiveModel):
             self._begin_search()
         assert self._cycle is not None
         rate = self._cycle.rate(self.global_step) if self.anneal else 1.0
-        self.tune(self.trainer.optimizers[0], rate)
+        optimizer = self.trainer.optimizers[0]
+        if self.anneal and self._refining:
+            # A round's few steps at the full rate would undo what earlier rounds refined.
+            rate *= FULL_RATE_STEPS / max(training.steps_taken(optimizer), FULL_RATE_STEPS)
+        elif self.restarts and isinstance(self._cycle, Search) and self._cycle.polishing:
+            # No rows are left to show if SOAP overfits.
+            rate *= POLISHING_RATE
+        self.tune(optimizer, rate)
 
     def tune(self, optimizer: torch.optim.Optimizer, rate: float) -> None:
         """Set the next step's learning rate to the share `rate`, and its weight decay."""
@@ -162,12 +213,13 @@ class UncertaintyModel(PredictiveModel):
         for group in optimizer.param_groups:
             group["lr"] = self.lr * rate
             group["weight_decay"] = self.weight_decay(
-                self.train_count, inputs, group.get("decay", 1.0)
+                self.train_count, inputs, group.get("decay", 1.0), self.recipe.refined
             )
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         rows = training.as_batch(batch)
-        loss = self.batch_loss(rows, self._hold_out(rows) if self._hold_out else None)
+        bags = self.member_count if self._refining and self.resamples else 1
+        loss = self.batch_loss(rows, self._hold_out.hidden(rows, bags) if self._hold_out else None)
         self._losses.append(loss.detach())
         return loss
 
@@ -191,6 +243,11 @@ class UncertaintyModel(PredictiveModel):
         self._rows = self._hold_out = None
         self.eval()
 
+    @property
+    def _refining(self) -> bool:
+        """Whether a network goes over nearly the same rows round after round."""
+        return self.restarts and not isinstance(self._cycle, Search)
+
     def _set_aside(self, rows: Rows) -> HoldOut | None:
         hold_out = HoldOut(rows)
         return hold_out if hold_out.possible else None
@@ -202,6 +259,7 @@ class UncertaintyModel(PredictiveModel):
         assert rows is not None
         self._rows = rows = rows.to(self.device)
         self.train_count, hold_out = len(rows.x), self._set_aside(rows)
+        self._note_step(rows)
         limit = self.trainer.estimated_stepping_batches
         if self._resumed:
             saved = Search(**self._resumed)
@@ -222,7 +280,7 @@ class UncertaintyModel(PredictiveModel):
         boost = torch.tensor(self.weight_decay.boost)
         if self._hold_out is not None and self.widening:
             with torch.no_grad(), evaluating(self):
-                x, y = self._standard(self._hold_out.held)
+                x, y = self._standard(self._dithered(self._hold_out.held))
                 self.weight_decay.respond(self.widener.calibrate(self.members(x), x, y))
         search = self._cycle
         if not isinstance(search, Search):
@@ -230,12 +288,11 @@ class UncertaintyModel(PredictiveModel):
         if self._hold_out is None or self._rows is None:
             self.trainer.should_stop = True
             return
-        held = self._hold_out.held
+        held = self._dithered(self._hold_out.held)
         loss = self.trainer.strategy.reduce(-self.log_prob(*held).mean())
-        state = dict(self.named_parameters()) | {
-            "widener.noise_gain": self.widener.noise_gain,
-            "boost": boost,
-        }
+        state = (
+            dict(self.named_parameters()) | self.widener.calibrated("widener.") | {"boost": boost}
+        )
         search.advance(float(loss), len(held.x), state, self.trainer.estimated_stepping_batches)
         if search.final:
             self._hold_out = None
@@ -261,7 +318,9 @@ class UncertaintyModel(PredictiveModel):
             raise InputError(
                 f"the checkpoint holds a {header['class']}, not a {type(self).__name__}"
             )
-        own, saved = training.plain(dict(self.hparams)), checkpoint["hyper_parameters"]
+        recipe = recipe_of(checkpoint["state_dict"])
+        own = recipe.filled(training.plain(dict(self.hparams)))
+        saved = recipe.filled(checkpoint["hyper_parameters"])
         resuming = self._trainer is not None and self.trainer.state.fn == "fit"
         for name in (own.keys() & saved.keys()) - (set() if resuming else FREE_SETTINGS):
             if own[name] != saved[name]:

@@ -1,16 +1,20 @@
-"""What the neural ensembles share: their settings and their Gaussian head."""
+"""What the neural ensembles share."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import Tensor
 
+from nf_uncertainty.arrays import Rows
 from nf_uncertainty.errors import InputError, require_at_least, require_count, require_one_of
+from nf_uncertainty.head import GaussianHead
 from nf_uncertainty.members import Members
 from nf_uncertainty.models.base import UncertaintyModel
-from nf_uncertainty.nn import ACTIVATIONS, Activation, MemberMLP, soft_bound
+from nf_uncertainty.nn import ACTIVATIONS, Activation, MemberMLP
+
+PIECES, MAX_PIECES = 4, 256
+SPARSITY, SPARSE_ROWS, MAX_SCARCITY = 0.05, 1000, 9
 
 
 class Ensemble(UncertaintyModel):
@@ -19,14 +23,17 @@ class Ensemble(UncertaintyModel):
     Args:
         members: The size of the ensemble.
         hidden: Units in each hidden layer, before masking. By default each member has three
-            layers of 32 units for one input and one output, and of 128 otherwise.
+            layers of 64 units, or of 32 for one input and one output.
         independent: Give each member a network of its own instead of a mask on a shared one.
         activation: The function between layers.
         min_scale: The narrowest that a member's Gaussian gets, as a share of the target's
-            standard deviation.
+            standard deviation. By default the recipe's.
         blur: Training adds noise to the targets, of `blur` / rows times the usual scale.
-            It keeps a member from collapsing onto single rows.
+            It keeps a member from collapsing onto single rows. By default the recipe's;
+            0 also turns dithering off.
     """
+
+    head: GaussianHead
 
     def __init__(
         self,
@@ -34,8 +41,8 @@ class Ensemble(UncertaintyModel):
         hidden: Sequence[int] | None = None,
         independent: bool = False,
         activation: Activation = "silu",
-        min_scale: float = 1e-3,
-        blur: float = 8.0,
+        min_scale: float | None = None,
+        blur: float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -48,7 +55,21 @@ class Ensemble(UncertaintyModel):
         self.member_count, self.hidden = members, hidden
         self.default_criterion = "epistemic" if members > 1 else "total"
         self.masked = members > 1 and not independent
-        self.activation, self.min_scale, self.blur = activation, min_scale, blur
+        self.activation, self._min_scale, self._blur = activation, min_scale, blur
+        self.dithers = blur != 0
+
+    @property
+    def min_scale(self) -> float:
+        return self.recipe.min_scale if self._min_scale is None else self._min_scale
+
+    @property
+    def blur(self) -> float:
+        return self.recipe.blur if self._blur is None else self._blur
+
+    @property
+    def restarts(self) -> bool:
+        # With several inputs, a network learns its first rows by heart and never gets over it.
+        return self.recipe.refined
 
     def network(
         self,
@@ -69,13 +90,25 @@ class Ensemble(UncertaintyModel):
         sizes, members = [inputs, *hidden, outputs], 1 if shared else self.member_count
         return MemberMLP(sizes, members, masked=masked, activation=self.activation, **options)
 
-    def make_head(
-        self, inputs: int, outputs: int, extra: int = 0, **options: Any
-    ) -> "GaussianHead":
+    def make_head(self, inputs: int, outputs: int, extra: int = 0, **options: Any) -> GaussianHead:
         """A network that gives each member's mean and scale, and `extra` numbers more."""
-        units = [32 if inputs == outputs == 1 else 128] * 3
-        network = self.network(inputs, 2 * outputs + extra, units, **options)
-        return GaussianHead(network, outputs, self.min_scale)
+        units, pieces = 32 if inputs == outputs == 1 else 128, 0
+        if self.recipe.refined:
+            units, pieces = 64, min(PIECES, MAX_PIECES // inputs)
+        network = self.network(inputs * (1 + pieces), 2 * outputs + extra, [units] * 3, **options)
+        return GaussianHead(network, inputs, outputs, self.min_scale)
+
+    def rescale(self, rows: Rows) -> None:
+        super().rescale(rows)
+        if self.head.pieces is not None:
+            self.head.pieces.fit(self._standard_x(rows.x))
+
+    def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, *args: Any) -> None:
+        super().optimizer_step(epoch, batch_idx, optimizer, *args)
+        if self.recipe.refined and self.weight_decay.base:
+            # Like weight decay, it fades with more rows.
+            strength = SPARSITY * min(SPARSE_ROWS / self.train_count, MAX_SCARCITY) ** 0.5
+            self.head.shrink(strength * optimizer.param_groups[0]["lr"])
 
     def draw_blur(self, scale: Tensor) -> Tensor | None:
         """Noise (B, D) to add to the targets in training, given the members' scales (M, B, D)."""
@@ -88,25 +121,3 @@ class Ensemble(UncertaintyModel):
         """Gaussian members, blurred in training."""
         blur = self.draw_blur(scale)
         return Members(loc if blur is None else loc + blur, scale)
-
-
-class GaussianHead(nn.Module):
-    """Each member's mean and scale, from a network and a linear path around it.
-
-    The network sees softly bounded inputs, so far from the data the linear path takes over.
-    """
-
-    def __init__(self, network: MemberMLP, outputs: int, min_scale: float) -> None:
-        super().__init__()
-        self.network, self.outputs, self.min_scale = network, outputs, min_scale
-        self.linear = nn.Parameter(torch.zeros(len(network.weight), outputs, network.sizes[0]))
-
-    def forward(self, x: Tensor, *, fresh_masks: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-        """Map x (B, K) to the mean and scale (M, B, D), and the extra outputs (M, B, extra)."""
-        run = self.network.with_fresh_masks if fresh_masks else self.network
-        raw = run(soft_bound(x).mT)
-        loc, scale, extra = raw.split([self.outputs] * 2 + [raw.shape[1] - 2 * self.outputs], 1)
-        loc = torch.add(self.linear @ x.mT, loc, alpha=1.6)
-        # Linear down to a tenth of the target's spread, so noise that fades to nothing is easy.
-        scale = F.softplus(0.6 * scale + 1, beta=10) + self.min_scale
-        return loc.mT, scale.mT, extra.mT

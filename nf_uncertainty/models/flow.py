@@ -7,6 +7,7 @@ import torch
 from nflows.transforms import Transform
 from torch import Tensor, nn
 
+from nf_uncertainty import information, quadrature
 from nf_uncertainty.arrays import Array
 from nf_uncertainty.bijections import Affine
 from nf_uncertainty.distributions import Mixture
@@ -18,6 +19,8 @@ from nf_uncertainty.splines import SPLINES
 
 MAX_BINS = 128
 SPLINE_DECAY = 25.0
+MAX_JOINT_OUTPUTS = 2
+SHORTLIST = 10
 
 
 class FlowEnsemble(Ensemble):
@@ -36,6 +39,7 @@ class FlowEnsemble(Ensemble):
     """
 
     shares_flow: ClassVar[bool]
+    gaussian = False
 
     def __init__(
         self,
@@ -65,9 +69,11 @@ class FlowEnsemble(Ensemble):
             copies = 1 if self.shares_flow else self.member_count
             self.flow = TransformFlow(transform, copies, inputs, outputs)
         else:
-            options: dict[str, Any] = {"output_gain": 0.01, "decay": SPLINE_DECAY}
+            refined = self.recipe.refined
+            decay = max(inputs, outputs**1.5) if refined else SPLINE_DECAY
+            options: dict[str, Any] = {"output_gain": 0.01, "decay": decay}
             network = partial(self.network, units=[32, 32], shared=self.shares_flow, **options)
-            self.flow = SplineFlow(inputs, outputs, network, *self.spline_settings)
+            self.flow = SplineFlow(inputs, outputs, network, *self.spline_settings, not refined)
 
     def affine(self, loc: Tensor, scale: Tensor, below_diagonal: Tensor) -> Affine:
         outputs = loc.shape[-1]
@@ -75,8 +81,36 @@ class FlowEnsemble(Ensemble):
             return Affine(loc, scale, blur=self.draw_blur(scale))
         mixing = torch.diag_embed(torch.ones_like(loc))
         row, column = torch.tril_indices(outputs, outputs, -1, device=loc.device)
-        mixing[..., row, column] = below_diagonal
-        return Affine(loc, scale, mixing, self.draw_blur(scale))
+        # States list velocities last, and noise reaches the positions through them.
+        upper = self.recipe.refined
+        (mixing.mT if upper else mixing)[..., row, column] = below_diagonal
+        return Affine(loc, scale, mixing, self.draw_blur(scale), upper)
+
+    def shortlist(self, x: Tensor, count: int) -> Tensor:
+        """Positions of the rows among which the `count` highest `epistemic` scores should be."""
+        # Only couplings, which call a network for every point, make a first pass worth its cost.
+        if self.compare_in_base or self.samples or self.fitted_sizes()[1] == 1:
+            return torch.arange(len(x), device=x.device)
+
+        def score(mixture: Mixture) -> Tensor:
+            between = information.between_members(mixture.standard, quadrature.ROUGH)
+            return between + information.within_members(mixture.standard)
+
+        rough = torch.cat(self._in_chunks(score, quadrature.ROUGH * self.member_count, x))
+        return rough.argsort(descending=True, stable=True)[: SHORTLIST * count]
+
+    def loss(self, members: Members, y: Tensor) -> Tensor:
+        if not self.recipe.refined or y.shape[-1] <= MAX_JOINT_OUTPUTS:
+            return super().loss(members, y)
+        # Gradients through many sharp splines drown those that place the mean. So the affine map
+        # learns as if there were no splines, and they learn the shape of what it leaves.
+        affine, *splines = members.steps
+        z, log_det = affine.to_base(y if y.dim() > 2 else y[None])
+        plain = members.replace(flow=()).log_prob(z)
+        fixed = members.replace(
+            loc=members.loc.detach(), noise=members.noise.detach(), flow=splines
+        )
+        return -(log_det + fixed.log_prob(z.detach()) + plain - plain.detach())
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)

@@ -10,6 +10,7 @@ from nf_uncertainty.errors import InputError
 from nf_uncertainty.members import HALF_LOG_TAU, Members
 from nf_uncertainty.models.base import UncertaintyModel
 from nf_uncertainty.nn import Stored
+from nf_uncertainty.recipes import RecipeName
 
 MAX_CELLS = 2 * 10**8
 STEP_ROWS = 512
@@ -27,8 +28,10 @@ class GP(UncertaintyModel):
     round_steps = (100, 5)
     fit_steps = 150
 
-    def __init__(self, lr: float = 0.2, anneal: bool = True) -> None:
-        super().__init__(lr=lr, anneal=anneal, widening=0.0)
+    def __init__(
+        self, lr: float = 0.2, anneal: bool = True, recipe: RecipeName | None = None
+    ) -> None:
+        super().__init__(lr=lr, anneal=anneal, widening=0.0, recipe=recipe)
         self._posterior: tuple[Tensor, Tensor, Tensor] | None = None
 
     def build(self, inputs: int, outputs: int) -> None:

@@ -12,10 +12,18 @@ from nf_uncertainty import quadrature
 from nf_uncertainty.arrays import Array, Rows, as_rows, as_table
 from nf_uncertainty.bijections import Units
 from nf_uncertainty.distributions import Mixture, Prediction
-from nf_uncertainty.errors import InputError, NotFittedError, require_at_least, require_count
+from nf_uncertainty.errors import (
+    InputError,
+    NotFittedError,
+    require_at_least,
+    require_count,
+    require_one_of,
+)
 from nf_uncertainty.evaluation import RowScores, truth_scores
+from nf_uncertainty.features import Trend
 from nf_uncertainty.members import Members
 from nf_uncertainty.nn import evaluating
+from nf_uncertainty.recipes import PLAIN, RECIPES, REFINED, Recipe, RecipeName, recipe_of
 from nf_uncertainty.scaling import Scaler
 from nf_uncertainty.seeding import seeded
 from nf_uncertainty.widening import Widening
@@ -36,11 +44,17 @@ class PredictiveModel(LightningModule, ABC):
 
     member_count = 1
     """M, the number of members that `members` returns."""
+    gaussian = True
+    """Whether its members must stay Gaussians, and so get no heavy tails."""
     points = quadrature.FINE
     """Points per member and row that its moments take, which sizes the chunks."""
 
-    def __init__(self, widening: float, samples: int | None) -> None:
+    def __init__(self, widening: float, samples: int | None, recipe: RecipeName | None) -> None:
         super().__init__()
+        if recipe is not None:
+            require_one_of(tuple(RECIPES), recipe=recipe)
+        self._chosen = RECIPES[recipe] if recipe else None
+        self.recipe = self._chosen or PLAIN
         require_at_least(0, widening=widening)
         require_count(2, samples=samples)
         self.widening, self.samples = widening, samples
@@ -59,11 +73,11 @@ class PredictiveModel(LightningModule, ABC):
     def forward(self, x: Array) -> Mixture:
         """The predictive distribution at x (B, K). Unlike the methods below, it keeps gradients."""
         with evaluating(self):
-            return self._mixture(as_table("x", x, self._fitted_sizes()[0]))
+            return self._mixture(as_table("x", x, self.fitted_sizes()[0]))
 
     def log_prob(self, x: Array, y: Array) -> Tensor:
         """The log density (B,) of each target y (B, D) given its x."""
-        rows = as_rows(x, y, self._fitted_sizes())
+        rows = as_rows(x, y, self.fitted_sizes())
         return torch.cat(self._in_chunks(Mixture.log_prob, 1, *rows))
 
     def sample(self, x: Array, n: int = 1) -> Tensor:
@@ -113,7 +127,7 @@ class PredictiveModel(LightningModule, ABC):
 
     def test_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
         with seeded(batch_idx, device=self.device):
-            self._scores.update(self, as_rows(batch[0], batch[1], self._fitted_sizes()))
+            self._scores.update(self, as_rows(batch[0], batch[1], self.fitted_sizes()))
 
     def on_test_epoch_end(self) -> None:
         scores = self._scores.compute()
@@ -140,27 +154,33 @@ class PredictiveModel(LightningModule, ABC):
         return max(1, int(on_cpu * (1 if self.device.type == "cpu" else GPU_FACTOR)))
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        self._ensure_built(*(len(state_dict[f"{name}_scaler.center"]) for name in "xy"))
+        inputs, outputs = (len(state_dict[f"{name}_scaler.center"]) for name in "xy")
+        self._ensure_built(inputs, outputs, recipe_of(state_dict))
         result = super().load_state_dict(state_dict, *args, **kwargs)
         self.fitted = True
         return result
 
-    def _ensure_built(self, inputs: int, outputs: int) -> None:
-        if self.sizes is None:
+    def _ensure_built(self, inputs: int, outputs: int, saved: Recipe | None = None) -> None:
+        """Build once, or again if weights that were `saved` under the other recipe are coming."""
+        if self.sizes not in (None, (inputs, outputs)):
+            assert self.sizes is not None
+            raise InputError(
+                f"the model has {self.sizes[0]} inputs and {self.sizes[1]} outputs, "
+                f"but got {inputs} and {outputs}"
+            )
+        if self.sizes is None or saved not in (None, self.recipe):
+            self.recipe = saved or self._chosen or (REFINED if inputs > 1 else PLAIN)
             self.x_scaler, self.y_scaler = Scaler(inputs), Scaler(outputs)
-            self.widener = Widening(outputs, self.widening)
+            self.trend = Trend(outputs) if self.recipe.refined else None
+            self.widener = Widening(outputs, self.widening, self.recipe.refined, self.gaussian)
             self.build(inputs, outputs)
             if self.dtype == torch.float64:
                 self.double()
             self.to(self.device)
             self.sizes = inputs, outputs
-        elif self.sizes != (inputs, outputs):
-            raise InputError(
-                f"the model has {self.sizes[0]} inputs and {self.sizes[1]} outputs, "
-                f"but got {inputs} and {outputs}"
-            )
 
-    def _fitted_sizes(self) -> tuple[int, int]:
+    def fitted_sizes(self) -> tuple[int, int]:
+        """K and D."""
         if not self.fitted or self.sizes is None:
             raise NotFittedError(
                 f"this {type(self).__name__} is not fitted: call Trainer().fit(model, data), "
@@ -173,14 +193,24 @@ class PredictiveModel(LightningModule, ABC):
         return self.x_scaler(x).clamp(-FAR, FAR).to(self.dtype)
 
     def _standard(self, rows: Rows) -> Rows:
-        return Rows(self._standard_x(rows.x), self.y_scaler(rows.y).to(self.dtype))
+        return Rows(self._standard_x(rows.x), self.y_scaler(self._change(rows)).to(self.dtype))
+
+    def _change(self, rows: Rows) -> Tensor:
+        return rows.y if self.trend is None else (rows.y - self._trend(rows.x)).to(rows.y.dtype)
+
+    def _trend(self, x: Tensor) -> Tensor | float:
+        if self.trend is None:
+            return 0.0
+        center, reach = self.x_scaler.center, FAR * self.x_scaler.scale
+        return self.trend(x.double().clamp(center - reach, center + reach))
 
     def _mixture(self, x: Tensor) -> Mixture:
-        members = self.predictive_members(self._standard_x(x.to(self.device)))
+        x = x.to(self.device)
+        members = self.predictive_members(self._standard_x(x))
         double = self.y_scaler.was_double or torch.float64 in (x.dtype, self.dtype)
         outer = torch.float64 if double else torch.float32
-        units = Units(self.y_scaler.center, self.y_scaler.scale, members.loc.dtype, outer)
-        return Mixture(members, units)
+        center = self.y_scaler.center + self._trend(x)
+        return Mixture(members, Units(center, self.y_scaler.scale, members.loc.dtype, outer))
 
     def _in_chunks(
         self, function: Callable[..., Any], points: float, x: Array, *rest: Tensor
@@ -190,7 +220,7 @@ class PredictiveModel(LightningModule, ABC):
         Args:
             points: How many points `function` evaluates for each member and row.
         """
-        inputs, outputs = self._fitted_sizes()
+        inputs, outputs = self.fitted_sizes()
         table = as_table("x", x, inputs)
         rows = self.chunk_rows(
             min(CHUNK / (max(points, 1) * self.member_count * outputs), MAX_CHUNK_ROWS)

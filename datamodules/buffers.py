@@ -1,0 +1,111 @@
+"""Transitions gathered in an environment, and their cache on disk."""
+
+import hashlib
+import os
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib.metadata import version
+from itertools import islice
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from tqdm.auto import tqdm
+
+from nf_uncertainty.datamodules import envs, simulators
+from nf_uncertainty.datamodules.policies import Policy
+from nf_uncertainty.files import atomic
+
+PROBE_STEPS = 300
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass
+class Buffer:
+    """`size` transitions, as x = (state, action) and y = the next state.
+
+    Args:
+        noise: The weight of the action noise. x holds the action without it.
+        policy: `None` acts at random.
+        with_truth: Shuffle the rows, and add true samples of the next state for the first ones.
+    """
+
+    env_id: str
+    noise: float
+    policy: Policy | None
+    size: int
+    seed: int
+    with_truth: bool = False
+
+    def load(self) -> Arrays:
+        """The buffer from the cache, or newly gathered and saved there."""
+        key = self._key()
+        if key != self._key():
+            # The seed does not fix this environment, so the file would never be found again.
+            return self._gather()
+        name = "".join(letter if letter.isalnum() else "-" for letter in self.env_id)
+        return _cached(cache_folder() / f"{name}-{key}.npz", self._gather)
+
+    def _make_env(self) -> gym.Env:
+        env = envs.make(self.env_id)
+        return envs.ActionNoise(env, self.noise) if self.noise else env
+
+    def _steps(self, env: gym.Env) -> Iterator[tuple[np.ndarray, ...]]:
+        """Each step's state, action, next state and snapshot, without end."""
+        env_seed, action_seed = np.random.SeedSequence(self.seed).generate_state(2).tolist()
+        env.action_space.seed(action_seed)
+        state = np.array(env.reset(seed=env_seed)[0])
+        while True:
+            action = env.action_space.sample() if self.policy is None else self.policy(state)
+            before = simulators.snapshot(env)
+            observation, _, terminated, truncated, _ = env.step(action)
+            # Copies, since an environment may hand out one array again and again.
+            yield state, np.array(action), np.array(observation), before
+            state = np.array(env.reset()[0] if terminated or truncated else observation)
+
+    def _gather(self) -> Arrays:
+        with self._make_env() as env:
+            about = f"Gathering {self.env_id}"
+            steps = tqdm(islice(self._steps(env), self.size), about, self.size, False, delay=0.5)
+            states, actions, y, snapshots = map(np.array, zip(*steps, strict=True))
+            arrays = {"x": np.hstack([states, actions], dtype=float), "y": y.astype(float)}
+            if self.with_truth:
+                # Neighbouring steps are alike, and the first 50 rows should stand for all.
+                order = np.random.default_rng(self.seed).permutation(self.size)
+                arrays = {name: values[order] for name, values in arrays.items()}
+                if simulators.can_rewind(env):
+                    env.reset(seed=self.seed)
+                    starts = zip(snapshots[order], actions[order], strict=True)
+                    bar = tqdm(starts, "Sampling true next states", leave=False, delay=0.5)
+                    arrays["known"], arrays["samples"] = simulators.true_samples(env, bar)
+        return arrays
+
+    def _key(self) -> str:
+        """A digest of the settings, and of first steps that show a changed simulator or policy."""
+        with self._make_env() as env:
+            settings = env.spec and env.spec.max_episode_steps, self.noise, self.size, self.seed
+            libraries = version("gymnasium"), version("mujoco")
+            digest = hashlib.sha256(repr((settings, self.with_truth, libraries)).encode())
+            for step in islice(self._steps(env), min(self.size, PROBE_STEPS)):
+                digest.update(np.concatenate(step[:3], dtype=float).tobytes())
+        return digest.hexdigest()[:16]
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nf-uncertainty"
+
+
+def _cached(path: Path, make: Callable[[], Arrays]) -> Arrays:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            return dict(archive)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        arrays = make()
+    try:
+        with atomic(path) as draft, draft.open("wb") as output:
+            np.savez(output, allow_pickle=False, **arrays)
+    except OSError as error:
+        warnings.warn(f"the buffer is not cached: {error}", stacklevel=1)
+    return arrays

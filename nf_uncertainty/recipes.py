@@ -1,0 +1,39 @@
+"""The two ways in which a model is laid out and trained. docs/method.md compares them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+RecipeName = Literal["plain", "refined"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`plain` suits one input. `refined` is for more, where rows are always sparse.
+
+    The other fields are the defaults of the options of the same names.
+    """
+
+    name: RecipeName
+    lr: float
+    min_scale: float
+    blur: float
+    first_steps: int
+
+    @property
+    def refined(self) -> bool:
+        return self.name == "refined"
+
+    def filled(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """A model's settings, with this recipe's in place of those that it left open."""
+        own = {"recipe": self.name, "lr": self.lr, "min_scale": self.min_scale, "blur": self.blur}
+        return dict(settings) | {key: own[key] for key in own if settings.get(key) is None}
+
+
+PLAIN = Recipe("plain", lr=0.01, min_scale=1e-3, blur=8.0, first_steps=500)
+REFINED = Recipe("refined", lr=0.004, min_scale=1e-4, blur=32.0, first_steps=2000)
+RECIPES = {recipe.name: recipe for recipe in (PLAIN, REFINED)}
+
+
+def recipe_of(state_dict: Mapping[str, Any]) -> Recipe:
+    return REFINED if "trend.source" in state_dict else PLAIN
