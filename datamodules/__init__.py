@@ -14,6 +14,7 @@ from nf_uncertainty.datamodules.synthetic import (
     HeteroDataModule,
     SyntheticDataModule,
 )
+from nf_uncertainty.datamodules.table import TableDataModule
 from nf_uncertainty.datamodules.transitions import DynamicsDataModule, TransitionDataModule
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "PoolDataModule",
     "ReplayBufferDataModule",
     "SyntheticDataModule",
+    "TableDataModule",
     "TransitionDataModule",
     "WetChickenDataModule",
 ]

@@ -1,0 +1,50 @@
+"""Single cells: text from a text file, or a typed value from a workbook or Parquet."""
+
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+Cell = Any
+MISSING = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"}
+# As categories these may mean something: sodium, no additive, the low level of a factor.
+MISSING_QUANTITY = {word.casefold() for word in MISSING} | {
+    *("-", "--", "–", "—", "?", ".", "none", "n.a.", "n.d.", "nd", "missing", "pending")
+}
+FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r"
+INVISIBLE = dict.fromkeys([0xAD, 0x200B, 0x200E, 0x200F, 0xFEFF])
+LISTED = 5
+
+
+def text(cell: Cell) -> str:
+    """A cell as text, without what a reader cannot see.
+
+    Example:
+        >>> text(3.0), text(" sea  water "), text(None)
+        ('3', 'sea water', '')
+    """
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0")
+    if not isinstance(cell, str):
+        return "" if cell is None else str(cell)
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFC", cell.translate(INVISIBLE))
+    # The apostrophe that keeps a spreadsheet from running a cell is no part of its text.
+    if cell.startswith("'") and cell.startswith(FORMULA_STARTS, 1):
+        cell = cell[1:]
+    return " ".join(cell.split())
+
+
+def level(name: str) -> str:
+    """One spelling for a category. Case counts only where it may be a formula: Co, CO, c1ccccc1."""
+    formula = (len(name) <= 2 and name.lower() != "no") or any(map(str.isdigit, name))
+    return name if formula else name.casefold()
+
+
+def listing(items: Sequence[object], most: int = LISTED) -> str:
+    """The first few items, and how many more there are."""
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more
+
+
+def counted(count: int, noun: str = "row") -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,188 @@
+"""A table sorted into inputs and targets, and into rows that are measured and rows that are not."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nf_uncertainty.errors import InputError
+from nf_uncertainty.tables import kinds
+from nf_uncertainty.tables.cells import counted, listing, text
+from nf_uncertainty.tables.columns import Column
+from nf_uncertainty.tables.encoding import Encoding, Values, take
+from nf_uncertainty.tables.table import Names, Table, as_names
+
+PENDING = "pending"
+SUMMARIES = "mean", "std", "q05", "q50", "q95", "aleatoric_std", "epistemic_std"
+SCORES = "aleatoric", "epistemic"
+AS_TEXT = ". If the column is not numbers, name it in `categories` or `ignore`"
+
+
+class Dataset:
+    """The columns that a model can use, parsed. `TableDataModule` describes the arguments.
+
+    Args:
+        keep: Columns to use even if they look like identifiers, without leaving out the rest.
+        others: Tables of candidates, whose cells help to tell what a column holds.
+
+    Attributes:
+        encoding: The input columns, before they have learned from any row.
+        values: Their cells.
+        y: The targets (N, D), with NaN where there is none.
+        labelled, unlabelled, pending: Masks of the rows. A row with only some of its targets,
+            or with no input, is in none.
+        left_out: The reason for each column that is not used.
+    """
+
+    labelled: np.ndarray
+    unlabelled: np.ndarray
+
+    def __init__(
+        self,
+        table: Table,
+        targets: Names,
+        inputs: Names = None,
+        ignore: Names = None,
+        categories: Names = None,
+        check_codes: bool = True,
+        keep: Names = None,
+        others: Sequence[Table] = (),
+    ) -> None:
+        self.table, self.left_out = table, dict[str, str]()
+        self.targets = self._own(targets)
+        if not self.targets:
+            raise InputError("name the columns to predict in `targets`")
+        self._read_targets()
+        chosen, as_categories = self._own(inputs), self._own(categories)
+        asked = chosen + as_categories + self._own(keep)
+        if both := [name for name in self.targets if name in asked]:
+            raise InputError(f"column {both[0]!r} is a target, so it cannot be an input")
+        found: list[tuple[Column, np.ndarray]] = []
+        for name in chosen or self._offered(ignore, asked):
+            column = (
+                kinds.category_column(table, name, kinds.all_cells(name, table, *others))
+                if name in as_categories
+                else kinds.infer(table, name, others, name in asked)
+            )
+            if isinstance(column, str):
+                self.left_out[name] = column
+            else:
+                found.append((column, column.parse(table, AS_TEXT)))
+        self.encoding = Encoding([c for c, _ in found], self.targets, table.reading.na_values)
+        self.values: Values = [values for _, values in found]
+        for column, values in found:
+            if column.missing(values)[self.labelled].all():
+                self.leave_out(column.name, "empty in the labelled rows")
+            elif column.name not in asked and len(found) > 1 and kinds.counts_rows(values):
+                self.leave_out(column.name, "row numbers")
+        self._require_inputs()
+        # A footnote, a line of units or an unnamed total.
+        self.blank = self.encoding.missing(self.values).all(1) & ~self.pending
+        self.labelled, self.unlabelled = self.labelled & ~self.blank, self.unlabelled & ~self.blank
+        if check_codes:
+            self._refuse_codes()
+
+    def leave_out(self, name: str, reason: str) -> None:
+        columns, place = list(self.encoding.columns), self.encoding.names.index(name)
+        del columns[place], self.values[place]
+        self.encoding = Encoding(columns, self.targets, self.encoding.na_values)
+        self.left_out[name] = reason
+        self._require_inputs()
+
+    def learn(self, rows: np.ndarray) -> tuple[Encoding, np.ndarray]:
+        """The encoding that these training rows give, and all rows' inputs (N, K) under it."""
+        encoding = self.encoding.learn(take(self.values, rows))
+        return encoding, encoding.encode(self.values)
+
+    def settings(self) -> np.ndarray:
+        """A number for each row, which rows with the same inputs share."""
+        codes = [np.unique(values, return_inverse=True)[1] for values in self.values]
+        return np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1].ravel()
+
+    def lots(self, seed: int) -> np.ndarray:
+        """For splits: a number in (0, 1) for each labelled row, which repeats of an input share."""
+        distinct, setting = np.unique(self.settings()[self.labelled], return_inverse=True)
+        lots = np.full(len(self.table), np.nan)
+        order = np.random.default_rng(seed).permutation(len(distinct))
+        lots[self.labelled] = (order[setting] + 0.5) / len(distinct)
+        return lots
+
+    def describe(self) -> list[str]:
+        """Which rows and columns are used, and as what."""
+        table, labelled = self.table, self.labelled
+        counts = {"labelled": labelled, "unlabelled": self.unlabelled, PENDING: self.pending}
+        rows = ", ".join(f"{mask.sum()} {name}" for name, mask in counts.items() if mask.any())
+        lines = [f"{table.source}: {counted(len(table))}, {rows}"]
+        uses = dict.fromkeys(self.targets, "target")
+        for column, values in zip(self.encoding.columns, self.values, strict=True):
+            use, gaps = (
+                column.kind + f" in {column.unit}" * bool(column.unit),
+                column.missing(values),
+            )
+            if column.kind == "category":
+                use += f": {listing(sorted(set(values[~gaps])))}"
+            if (gaps & labelled).any():
+                use += f"; missing in {table.mention(gaps & labelled)}, which are kept"
+            uses[column.name] = use
+        uses |= {name: f"left out: {reason}" for name, reason in self.left_out.items()}
+        width = max(map(len, uses))
+        lines += [f"  {name:<{width}}  {use}" for name, use in uses.items()]
+        partly = ~(labelled | self.unlabelled | self.pending | self.blank)
+        unused = {"only some targets are given": partly, "no input is given": self.blank}
+        return lines + [
+            f"Not used, because {why}: {table.mention(rows)}"
+            for why, rows in unused.items()
+            if rows.any()
+        ]
+
+    def _own(self, names: Names) -> list[str]:
+        """These names as the table spells them."""
+        return as_names([self.table.names[self.table.position(name)] for name in as_names(names)])
+
+    def _read_targets(self) -> None:
+        table = self.table
+        self.y = np.column_stack([kinds.number_column(table, t).parse(table) for t in self.targets])
+        marks = [[text(c).lower() == PENDING for c in table.column(t)] for t in self.targets]
+        self.pending = np.any(marks, 0)
+        self.labelled = ~np.isnan(self.y).any(1)
+        self.unlabelled = np.isnan(self.y).all(1) & ~self.pending
+        if self.labelled.sum() < 2:
+            raise InputError(
+                f"{table.source} has {counted(self.labelled.sum())} with a value for "
+                f"{' and '.join(map(repr, self.targets))}, and a model needs at least 2"
+            )
+
+    def _offered(self, ignore: Names, asked: Sequence[str]) -> list[str]:
+        """The columns that may be inputs, when the user has not listed them."""
+        table, offered = self.table, []
+        # `position` refuses a name that is not there. One that is there twice can be ignored.
+        ignored = {p for n in as_names(ignore) for p in table.matches(n) or [table.position(n)]}
+        written = {*SCORES, *(f"{t}_{summary}" for t in self.targets for summary in SUMMARIES)}
+        for place, name in enumerate(table.names):
+            if not name:
+                if any(text(row[place]) for row in table.rows):
+                    self.left_out[f"column {place + 1}"] = "it has no name"
+            elif place in ignored:
+                self.left_out[name] = "as asked"
+            elif name in written and name not in asked:
+                self.left_out[name] = "it describes a target"
+            elif name not in self.targets:
+                offered.append(name)
+        return offered
+
+    def _require_inputs(self) -> None:
+        if not self.values:
+            reasons = listing([f"{name!r} ({why})" for name, why in self.left_out.items()])
+            hint = f"; left out are {reasons}. Name what to use in `inputs`" if reasons else ""
+            raise InputError(f"{self.table.source} has no column to use as an input{hint}")
+
+    def _refuse_codes(self) -> None:
+        inputs = zip(self.encoding.columns, self.values, strict=True)
+        numbers = {column.name: values for column, values in inputs if column.kind == "number"}
+        for name, values in (dict(zip(self.targets, self.y.T, strict=True)) | numbers).items():
+            if (code := kinds.evident_code(values)) is not None:
+                raise self.table.refusal(
+                    name,
+                    self.table.column(name)[(values == code).argmax()],
+                    f"looks like a code for a missing value. If so, give `na_values` {text(code)}; "
+                    "if it is measured, give `check_codes` false",
+                )

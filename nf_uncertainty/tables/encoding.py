@@ -1,0 +1,75 @@
+"""All input columns together: what a checkpoint needs in order to read new rows."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nf_uncertainty.errors import InputError
+from nf_uncertainty.tables.columns import STAND_INS, Column
+from nf_uncertainty.tables.table import Table
+
+MAX_INPUTS = 2000
+KEY = "table_encoding"
+Values = list[np.ndarray]
+"""The parsed cells of each input column."""
+
+
+def take(values: Values, rows: np.ndarray) -> Values:
+    return [column[rows] for column in values]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Maps a table's rows to a model's inputs. Columns of complete numbers pass unchanged."""
+
+    columns: Sequence[Column]
+    targets: Sequence[str]
+    na_values: Sequence[str] = ()
+
+    @classmethod
+    def of_arrays(cls, inputs: int, outputs: int) -> "Encoding":
+        return cls([Column(f"x{i}") for i in range(inputs)], [f"y{i}" for i in range(outputs)])
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Encoding":
+        columns = [Column(**column) for column in plain["columns"]]
+        return cls(columns, plain["targets"], plain["na_values"])
+
+    def plain(self) -> dict[str, Any]:
+        """As built-in values, which load without unpickling a class."""
+        return asdict(self)
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def learn(self, values: Values) -> "Encoding":
+        columns = [column.learn(own) for column, own in zip(self.columns, values, strict=True)]
+        if (width := sum(len(column.levels) + 1 for column in columns)) > MAX_INPUTS:
+            raise InputError(
+                f"the columns and their categories come to {width} inputs, and the limit is "
+                f"{MAX_INPUTS}: choose some with `inputs`"
+            )
+        return replace(self, columns=columns)
+
+    def parse(self, table: Table) -> Values:
+        return [column.parse(table) for column in self.columns]
+
+    def missing(self, values: Values) -> np.ndarray:
+        """Which cells (B, columns) are missing."""
+        return np.column_stack(list(map(Column.missing, self.columns, values)))
+
+    def unfamiliar(self, values: Values) -> np.ndarray:
+        """Which cells (B, columns) hold what no training row did: a new category, or nothing."""
+        return np.column_stack(list(map(Column.unfamiliar, self.columns, values)))
+
+    def encode(self, values: Values, stand_in: int | None = None) -> np.ndarray:
+        """Model inputs (B, K). `stand_in` is one of `STAND_INS` ways to fill unfamiliar cells."""
+        parts = []
+        for place, (column, own) in enumerate(zip(self.columns, values, strict=True)):
+            # Each column goes through its stand-ins in another order, so that they vary apart.
+            turn = None if stand_in is None else (stand_in * 2**place + place) % STAND_INS
+            parts.append(column.encode(own, turn))
+        return np.hstack(parts)

@@ -1,0 +1,115 @@
+"""Telling what a column holds, and whether it belongs among the inputs."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import median
+
+import numpy as np
+
+from nf_uncertainty.errors import InputError
+from nf_uncertainty.tables.cells import MISSING, Cell, level, text
+from nf_uncertainty.tables.columns import Column
+from nf_uncertainty.tables.dates import day_order, is_date, is_time
+from nf_uncertainty.tables.numbers import is_missing, is_quantity, shared_unit
+from nf_uncertainty.tables.table import Table
+
+MAX_CATEGORIES = 100
+FEW_CATEGORIES = 20
+MIN_COUNTER = 10
+SAMPLE = 1000
+IDENTIFIER = re.compile(
+    r"(.*[\W_])?(?i:id|uuid)|.*[a-z]I[Dd]|(?i:unnamed: \d+|__index_level_\d+__"
+    r"|(sample|run|row|exp|experiment|trial|record|serial|specimen|test)?"
+    r"[ _.-]*(no|nr|num|number|index|#)?\.?)"
+)
+REMARKS = re.compile(r"(.*[\W_])?(comment|note|remark|description)s?", re.IGNORECASE)
+NINES = re.compile(r"-9{2,}(\.9+)?|9{3,}(\.9+)?")
+NEGATIVE_CODE = re.compile(r"-[1-9]0{2,}")
+
+
+def number_column(table: Table, name: str) -> Column:
+    return Column(name, unit=shared_unit(list(map(text, _sample(table, table.column(name))))))
+
+
+def infer(table: Table, name: str, others: Sequence[Table], insist: bool) -> Column | str:
+    """The column as an input, or the reason to leave it out.
+
+    Args:
+        others: More tables with rows of the same kind.
+        insist: The user asked for this column.
+    """
+    cells = all_cells(name, table, *others)
+    sample = _sample(table, cells)
+    if insist or not IDENTIFIER.fullmatch(name):
+        dates, times = sum(map(is_date, sample)), sum(map(is_time, sample))
+        # 10.03.04 is a date, unless the column also has the likes of 18.00.00.
+        if 2 * max(dates, times) > len(sample):
+            column = Column(name, "time" if times > dates else "date")
+            return column if times > dates else replace(column, day_first=day_order(table, name))
+        if sample and 2 * sum(is_quantity(text(cell)) for cell in sample) >= len(sample):
+            return number_column(table, name)
+    reason = None if insist else _against_categories(name, cells)
+    return reason or category_column(table, name, cells)
+
+
+def category_column(table: Table, name: str, cells: Sequence[Cell]) -> Column:
+    if (count := len(set(_levels(cells)))) > MAX_CATEGORIES:
+        raise InputError(
+            f"{table.source}: column {name!r} has {count} categories, and the limit is "
+            f"{MAX_CATEGORIES}: group them, or describe them by numbers"
+        )
+    return Column(name, "category")
+
+
+def all_cells(name: str, *tables: Table) -> list[Cell]:
+    return [cell for table in tables if table.matches(name) for cell in table.column(name)]
+
+
+def counts_rows(values: np.ndarray) -> bool:
+    """Whether these are row numbers, from which a model would learn the order of the file."""
+    return len(values) >= MIN_COUNTER and any(
+        np.array_equal(values, np.arange(len(values)) + start) for start in (0, 1)
+    )
+
+
+def evident_code(values: np.ndarray) -> float | None:
+    """A value such as -200 or 9999 that lies far off all others, if there is one."""
+    distinct = np.unique(values[~np.isnan(values)])
+    if len(distinct) < 4:
+        return None
+    for code, rest in (distinct[0], distinct[1:]), (distinct[-1], distinct[:-1]):
+        gap, written = np.abs(rest - code).min(), text(float(code))
+        far = gap > (3 * rest.std() if code < 0 <= rest[0] else 2 * np.ptp(rest))
+        # A design may well have -100 as one of a few levels.
+        round_code = NEGATIVE_CODE.fullmatch(written) and len(rest) >= 10
+        if far and (NINES.fullmatch(written) or round_code):
+            return float(code)
+    return None
+
+
+def _sample(table: Table, cells: Sequence[Cell]) -> list[Cell]:
+    filled = [cell for cell in cells if cell not in ("", None)]
+    spread = filled[:: len(filled) // SAMPLE + 1]
+    return [cell for cell in spread if not is_missing(text(cell), table)]
+
+
+def _levels(cells: Sequence[Cell]) -> list[str]:
+    return [level(word) for word in map(text, cells) if word not in MISSING]
+
+
+def _against_categories(name: str, cells: Sequence[Cell]) -> str | None:
+    words = _levels(cells)
+    distinct = len(set(words))
+    if not words:
+        return "empty"
+    sentences = median(word.count(" ") for word in words) >= 3
+    if REMARKS.fullmatch(name) or (sentences and 2 * len(words) < len(cells)):
+        return "free text"
+    if distinct == len(words) > 1 or distinct > max(FEW_CATEGORIES, len(words) / 2):
+        return "free text" if sentences else "an identifier"
+    if distinct > MAX_CATEGORIES:
+        return (
+            "an identifier" if IDENTIFIER.fullmatch(name) else f"over {MAX_CATEGORIES} categories"
+        )
+    return "the same in every row" if distinct == 1 and len(words) == len(cells) else None

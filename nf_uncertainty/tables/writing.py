@@ -1,0 +1,118 @@
+"""Writing a table in the format that its name asks for, with text that stays text."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date, time, timedelta
+from itertools import chain, islice
+from pathlib import Path
+
+from nf_uncertainty.errors import InputError
+from nf_uncertainty.files import atomic
+from nf_uncertainty.tables.cells import FORMULA_STARTS, Cell, text
+from nf_uncertainty.tables.formats import PARQUET
+from nf_uncertainty.tables.numbers import is_quantity
+
+DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
+MAX_SHEET_ROWS = 2**20
+PARQUET_ROWS = 20_000
+# Not 007, which is a label, nor what has more digits than a spreadsheet keeps.
+PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
+Row = Sequence[Cell]
+
+
+def check_output(path: str | Path, *inputs: str | Path | None) -> None:
+    """Refuse, before any work is done, to write an unknown format or over one of `inputs`."""
+    path = Path(path)
+    for given in inputs:
+        if given and path.exists() and Path(given).exists() and path.samefile(given):
+            raise InputError(
+                f"{path} is an input, which is never overwritten: give another `output`"
+            )
+    if path.is_dir() or path.suffix.lower() not in {*DELIMITERS, *PARQUET, ".xlsx"}:
+        raise InputError(f"{path} must be a file ending in .csv, .tsv, .xlsx or .parquet")
+
+
+def extended(header: Row, added: Sequence[str]) -> list[Cell]:
+    """The header with columns added. A given column that has one of their names is renamed."""
+    taken, names = {*added, *map(text, header)}, list(header)
+    for place, name in enumerate(map(text, header)):
+        while text(names[place]) in added or (names[place] != header[place] and name in taken):
+            names[place] = name = f"{name}_given"
+    return [*names, *added]
+
+
+def write_table(path: str | Path, header: Row, rows: Iterable[Row]) -> None:
+    """Write `rows` as they come. If they raise an error, `path` stays as it was."""
+    check_output(path)
+    suffix = Path(path).suffix.lower()
+    with atomic(path) as draft:
+        if suffix in DELIMITERS:
+            with draft.open("w", newline="", encoding="utf-8") as file:
+                writer = csv.writer(file, delimiter=DELIMITERS[suffix])
+                writer.writerows(map(_inert, row) for row in chain([header], rows))
+        else:
+            (_parquet if suffix in PARQUET else _workbook)(draft, header, iter(rows))
+
+
+def _inert(cell: Cell) -> Cell:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS):
+        return cell if len(text(cell)) < 2 or is_quantity(text(cell)) else f"'{cell}"
+    return cell
+
+
+def _workbook(path: Path, header: Row, rows: Iterator[Row]) -> None:
+    import xlsxwriter
+
+    options = {"constant_memory": True, "remove_timezone": True, "nan_inf_to_errors": True}
+    with xlsxwriter.Workbook(path, options) as book:
+        sheet = book.add_worksheet()
+        sheet.freeze_panes(1, 0)
+        sheet.set_column(0, len(header) - 1, 18)
+        styles = {"date": "yyyy-mm-dd", "datetime": "yyyy-mm-dd hh:mm:ss"}
+        formats = {kind: book.add_format({"num_format": style}) for kind, style in styles.items()}
+        clock = book.add_format({"num_format": "[h]:mm:ss"})
+        for number, row in enumerate(chain([header], rows)):
+            if number == MAX_SHEET_ROWS:
+                raise InputError(f"a sheet holds {MAX_SHEET_ROWS:,} rows: write .csv or .parquet")
+            for place, cell in enumerate(row):
+                if isinstance(cell, date | time | timedelta):
+                    sheet.write_datetime(
+                        number, place, cell, formats.get(type(cell).__name__, clock)
+                    )
+                elif isinstance(cell, int | float):
+                    sheet.write(number, place, cell)
+                elif number and PLAIN_NUMBER.fullmatch(text(cell)):
+                    sheet.write_number(number, place, float(text(cell)))
+                elif cell not in ("", None):
+                    sheet.write_string(number, place, str(cell))
+
+
+def _parquet(path: Path, header: Row, rows: Iterator[Row]) -> None:
+    """A column keeps the type that it has in the first rows, or is text if it has several."""
+    import pyarrow as arrow
+    from pyarrow.parquet import ParquetWriter
+
+    def type_of(cells: Row) -> arrow.DataType:
+        typed = {type(cell) for cell in cells if cell not in ("", None)}
+        return (
+            arrow.array([c for c in cells if c != ""]).type if len(typed) == 1 else arrow.string()
+        )
+
+    def as_array(cells: Row, kind: arrow.DataType) -> arrow.Array:
+        if kind == arrow.string():
+            return arrow.array([c if c is None else str(c) for c in cells], kind)
+        return arrow.array([None if cell == "" else cell for cell in cells], kind)
+
+    batches = iter(lambda: list(zip(*islice(rows, PARQUET_ROWS), strict=True)), [])
+    first = next(batches)
+    schema = arrow.schema(zip(map(text, header), map(type_of, first), strict=True))
+    try:
+        with ParquetWriter(path, schema) as writer:
+            for batch in chain([first], batches):
+                writer.write_batch(
+                    arrow.record_batch(list(map(as_array, batch, schema.types)), schema=schema)
+                )
+    except arrow.ArrowException as error:
+        raise InputError(f"a column changes its type, so write .csv instead: {error}") from None
