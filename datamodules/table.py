@@ -14,6 +14,7 @@ from nf_uncertainty.tables.encoding import KEY
 from nf_uncertainty.tables.table import as_names
 from nf_uncertainty.training import require_enough
 
+FOLDS = 5
 REPLAY_TEST = 0.2
 Names = list[str | int | float] | str | int | float
 
@@ -33,6 +34,8 @@ class TableDataModule(PoolDataModule):
         day_first: Whether 01/02/2024 is in February, where the column does not show it.
         check_codes: Refuse a value that looks like a code for missing and is not in `na_values`.
         test: A share of the labelled rows to set aside. In a replay it is 0.2 by default.
+        folds: How many of 5 folds the `fit` command checks the model on, if there is no `test`.
+            By default as many as hold 100 distinct inputs.
         n_train: Replay active learning: start from this many random rows, the rest as the pool.
 
     Attributes:
@@ -56,15 +59,18 @@ class TableDataModule(PoolDataModule):
         day_first: bool | None = None,
         check_codes: bool = True,
         test: float | None = None,
+        folds: int | None = None,
         n_train: int | None = None,
         batch_size: int | None = 128,
         seed: int | None = None,
     ) -> None:
         super().__init__(batch_size, seed)
         require_count(2, n_train=n_train)
+        if folds not in (None, *range(FOLDS + 1)):
+            raise InputError(f"folds must be from 0 to {FOLDS}, got {folds}")
         if test is not None and not 0 < test < 1:
             raise InputError(f"test must be a share between 0 and 1, got {test}")
-        self.path, self.n_train = Path(path), n_train
+        self.path, self.folds, self.n_train = Path(path), folds, n_train
         self.test = REPLAY_TEST if test is None and n_train else test
         reading = Reading(as_names(na_values), sheet, decimal, day_first)
         table = read_table(path, as_names(targets) + as_names(inputs), reading)

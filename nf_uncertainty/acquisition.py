@@ -13,6 +13,8 @@ from nf_uncertainty.scaling import Scaler
 
 Criterion = Literal["epistemic", "aleatoric", "total", "random"]
 TIE = 1e-3
+OPTIMISM = 1.0
+SHORTLIST_SHARE = 0.03
 
 
 def choose(
@@ -72,3 +74,15 @@ def diverse(scores: Tensor, count: int, candidates: Tensor, held: Tensor) -> Ten
     points = scaler(candidates)
     weights = (scores - scores.min()).double() + 1e-12
     return spread_out(points, count, squared_distance_to_nearest(points, scaler(held)), weights)
+
+
+def promising(value: Tensor, doubt: Tensor, count: int, candidates: Tensor, held: Tensor) -> Tensor:
+    """Positions of a `diverse` batch among the rows whose value may be highest.
+
+    Args:
+        value, doubt: Each candidate's predicted mean and its epistemic standard deviation.
+    """
+    hope = value + OPTIMISM * doubt
+    # Over all candidates, distance would outweigh value.
+    shortlist = top(hope, max(2 * count, round(SHORTLIST_SHARE * len(hope))))
+    return shortlist[diverse(hope[shortlist], count, candidates[shortlist], held)]

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from nf_uncertainty.errors import InputError
+
 
 @contextmanager
 def atomic(path: str | Path) -> Iterator[Path]:
@@ -19,6 +21,18 @@ def atomic(path: str | Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def refuse_overwrite(output: str | Path, *inputs: str | Path | None) -> None:
+    """Refuse an output that is one of the inputs, under whatever name."""
+    for given in inputs:
+        if (
+            given
+            and Path(output).exists()
+            and Path(given).exists()
+            and Path(output).samefile(given)
+        ):
+            raise InputError(f"{output} is an input, which is never overwritten: name another file")
 
 
 def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:

@@ -1,5 +1,6 @@
 """The `nf-uncertainty` command. It imports torch only once it knows that there is work to do."""
 
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -11,7 +12,8 @@ COMMANDS = {
     "fit": ("trainer", "Train a model, with active learning if the config asks for it."),
     "validate": ("trainer", "Give a checkpoint's loss on the validation rows."),
     "test": ("trainer", "Give a checkpoint's metrics on the test rows."),
-    "predict": ("trainer", "Write a checkpoint's predictions to a CSV file."),
+    "predict": ("predict", "Add a checkpoint's predictions to the rows of a table."),
+    "suggest": ("suggest", "Choose the experiments to run next, from a table of those so far."),
     "compare": ("compare", "Draw the paper's Figures 2 and 3: six models beside the truth."),
     "policy": ("policy", "Train a soft actor-critic for a Gymnasium environment."),
 }
@@ -25,6 +27,9 @@ def main(args: Sequence[str] | None = None) -> None:
     if not args or args[0] not in COMMANDS:
         found = f"unknown command {args[0]!r}" if args else "no command"
         _refuse(f"{found}: choose from {', '.join(COMMANDS)}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A column's name may have letters that the terminal lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         import_module(f"nf_uncertainty.cli.{COMMANDS[args[0]][0]}").run(args)
     except (InputError, OSError) as error:
@@ -40,6 +45,7 @@ def _usage() -> str:
             "usage: nf-uncertainty COMMAND [options]\n",
             *lines,
             "\nStart with: nf-uncertainty fit --config bimodal",
+            "With your own table: nf-uncertainty suggest runs.csv --targets yield",
             "A command's options: nf-uncertainty COMMAND --help",
         ]
     )

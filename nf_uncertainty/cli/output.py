@@ -14,6 +14,8 @@ from torch import Tensor
 
 from nf_uncertainty.callbacks import ActiveLearning
 from nf_uncertainty.callbacks.report import TABLE_ROUNDS
+from nf_uncertainty.cli.options import aligned
+from nf_uncertainty.datamodules import TableDataModule
 from nf_uncertainty.evaluation import evaluate
 from nf_uncertainty.files import write_csv
 from nf_uncertainty.seeding import seeded
@@ -22,11 +24,13 @@ SHOWN = "round", "n_train", "kl", "kl_exact", "energy", "log_lik", "rmse", "cove
 
 
 def summarize_fit(trainer: Trainer, model: Any, data: Any, active: ActiveLearning | None) -> None:
-    """Print the results on the test rows, and where to find the rest."""
+    """Print the results on the test rows."""
     rows: list[dict[str, float]] = []
     if active is not None:
         rows = [row for row in active.history[:-1] if row["round"] in TABLE_ROUNDS]
         rows += active.history[-1:]
+    elif isinstance(data, TableDataModule):
+        return
     elif hasattr(data, "splits") and data.splits.test is not None:
         with seeded(0):
             scores = evaluate(model, data.splits.test, data.labelled.y, data.truth)
@@ -34,8 +38,11 @@ def summarize_fit(trainer: Trainer, model: Any, data: Any, active: ActiveLearnin
     if rows:
         print(f"\n{type(model).__name__} on {type(data).__name__.removesuffix('DataModule')}")
         print(table(rows, [name for name in SHOWN if name in rows[0]]))
+
+
+def show_files(trainer: Trainer) -> None:
     if trainer.loggers and trainer.loggers[0].log_dir:
-        folder = _short(trainer.loggers[0].log_dir)
+        folder = short(trainer.loggers[0].log_dir)
         print(f"\nRun folder:  {folder}")
         if (figure := folder / "figures" / "fit.png").exists():
             print(f"Figure:      {figure}")
@@ -46,9 +53,7 @@ def table(rows: Sequence[Mapping[str, float]], names: Sequence[str]) -> str:
     def cell(value: float) -> str:
         return str(value) if isinstance(value, int) else f"{value:.3f}"
 
-    lines = [list(names), *([cell(row[name]) for name in names] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
+    return aligned([list(names), *([cell(row[name]) for name in names] for row in rows)])
 
 
 def write_predictions(path: Path, x: Tensor, batches: Sequence[Any]) -> None:
@@ -64,10 +69,10 @@ def write_predictions(path: Path, x: Tensor, batches: Sequence[Any]) -> None:
     write_csv(
         path, list(columns), zip(*(column.numpy() for column in columns.values()), strict=True)
     )
-    print(f"Wrote {len(x)} rows to {_short(path)}")
+    print(f"Wrote {len(x)} rows to {short(path)}")
 
 
-def _short(path: str | Path) -> Path:
+def short(path: str | Path) -> Path:
     path = Path(path).absolute()
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
@@ -76,7 +81,5 @@ def _tensorboard() -> str:
     """The command as the user's shell finds it, also when the environment is not activated."""
     beside = shutil.which("tensorboard", path=os.path.dirname(sys.executable))
     return (
-        "tensorboard"
-        if beside in (None, shutil.which("tensorboard"))
-        else str(_short(beside or ""))
+        "tensorboard" if beside in (None, shutil.which("tensorboard")) else str(short(beside or ""))
     )

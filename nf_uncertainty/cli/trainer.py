@@ -4,6 +4,7 @@ import logging
 import signal
 import sys
 import warnings
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,12 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException, SI
 
 from nf_uncertainty import checkpoints, configs
 from nf_uncertainty.callbacks import ActiveLearning, Figures
-from nf_uncertainty.cli import output
+from nf_uncertainty.cli import output, table_fit
+from nf_uncertainty.cli.options import as_flags
 from nf_uncertainty.cli.parser import Parser, cause
+from nf_uncertainty.datamodules import TableDataModule
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.files import atomic
+from nf_uncertainty.files import atomic, refuse_overwrite
 from nf_uncertainty.models import load
 
 EXPECTED_WARNINGS = (
@@ -49,6 +52,8 @@ def run(args: list[str]) -> None:
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
         )
+    except InputError as error:
+        raise InputError(as_flags(str(error), "data.")) from error
     except MisconfigurationException as error:
         raise InputError(str(error)) from error
     except SIGTERMException:
@@ -128,6 +133,7 @@ class CLI(LightningCLI):
             )
         if path is None and self.subcommand != "fit":
             raise InputError(f"{self.subcommand} needs a trained model: give --ckpt_path")
+        table_fit.start_replay(self.options)
         self.folder = _run_folder(path)
         if self.subcommand != "fit" or self.folder is None:
             return
@@ -170,12 +176,22 @@ class CLI(LightningCLI):
             if checkpoint.get(checkpoints.KEY, {}).get("built_in") and not own_transform:
                 self.model = load(self.options.ckpt_path)
 
+    def before_fit(self) -> None:
+        if isinstance(self.datamodule, TableDataModule) and self.trainer.is_global_zero:
+            print(*self.datamodule.dataset.describe(), sep="\n", flush=True)
+            self.untrained = deepcopy(self.model)
+
     def after_fit(self) -> None:
-        if self.trainer.is_global_zero:
-            output.summarize_fit(self.trainer, self.model, self.datamodule, self.active)
+        if not self.trainer.is_global_zero:
+            return
+        output.summarize_fit(self.trainer, self.model, self.datamodule, self.active)
+        if isinstance(self.datamodule, TableDataModule):
+            table_fit.report(self.trainer, self.untrained, self.options.trainer)
+        output.show_files(self.trainer)
 
     def predict(self, **kwargs: Any) -> None:
         path = self.options.output or (self.folder or Path()) / "predictions.csv"
+        refuse_overwrite(path, self.options.ckpt_path, getattr(self.datamodule, "path", None))
         kwargs["return_predictions"] = True
         predictions = self.trainer.predict(**kwargs)
         inputs = torch.cat([batch[0] for batch in self.datamodule.predict_dataloader()])

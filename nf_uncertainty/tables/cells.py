@@ -23,7 +23,7 @@ def text(cell: Cell) -> str:
         ('3', 'sea water', '')
     """
     if isinstance(cell, float):
-        return repr(cell).removesuffix(".0")
+        return repr(float(cell)).removesuffix(".0")
     if not isinstance(cell, str):
         return "" if cell is None else str(cell)
     if not cell.isascii():

@@ -8,7 +8,7 @@ from nf_uncertainty.errors import InputError
 from nf_uncertainty.tables import kinds
 from nf_uncertainty.tables.cells import counted, listing, text
 from nf_uncertainty.tables.columns import Column
-from nf_uncertainty.tables.encoding import Encoding, Values, take
+from nf_uncertainty.tables.encoding import Encoding, Values, settings, take
 from nf_uncertainty.tables.table import Names, Table, as_names
 
 PENDING = "pending"
@@ -93,46 +93,42 @@ class Dataset:
         encoding = self.encoding.learn(take(self.values, rows))
         return encoding, encoding.encode(self.values)
 
-    def settings(self) -> np.ndarray:
-        """A number for each row, which rows with the same inputs share."""
-        codes = [np.unique(values, return_inverse=True)[1] for values in self.values]
-        return np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1].ravel()
-
     def lots(self, seed: int) -> np.ndarray:
         """For splits: a number in (0, 1) for each labelled row, which repeats of an input share."""
-        distinct, setting = np.unique(self.settings()[self.labelled], return_inverse=True)
-        lots = np.full(len(self.table), np.nan)
-        order = np.random.default_rng(seed).permutation(len(distinct))
-        lots[self.labelled] = (order[setting] + 0.5) / len(distinct)
+        setting, lots = settings(take(self.values, self.labelled)), np.full(len(self.y), np.nan)
+        order = np.random.default_rng(seed).permutation(setting.max() + 1)
+        lots[self.labelled] = (order[setting] + 0.5) / len(order)
         return lots
 
     def describe(self) -> list[str]:
         """Which rows and columns are used, and as what."""
-        table, labelled = self.table, self.labelled
-        counts = {"labelled": labelled, "unlabelled": self.unlabelled, PENDING: self.pending}
-        rows = ", ".join(f"{mask.sum()} {name}" for name, mask in counts.items() if mask.any())
-        lines = [f"{table.source}: {counted(len(table))}, {rows}"]
-        uses = dict.fromkeys(self.targets, "target")
-        for column, values in zip(self.encoding.columns, self.values, strict=True):
-            use, gaps = (
-                column.kind + f" in {column.unit}" * bool(column.unit),
-                column.missing(values),
-            )
-            if column.kind == "category":
-                use += f": {listing(sorted(set(values[~gaps])))}"
-            if (gaps & labelled).any():
-                use += f"; missing in {table.mention(gaps & labelled)}, which are kept"
-            uses[column.name] = use
-        uses |= {name: f"left out: {reason}" for name, reason in self.left_out.items()}
+        (counts, *unused), uses = self.row_notes(), self.uses()
         width = max(map(len, uses))
-        lines += [f"  {name:<{width}}  {use}" for name, use in uses.items()]
-        partly = ~(labelled | self.unlabelled | self.pending | self.blank)
+        return [counts, *(f"  {name:<{width}}  {use}" for name, use in uses.items()), *unused]
+
+    def row_notes(self) -> list[str]:
+        table = self.table
+        sorts = {"labelled": self.labelled, "unlabelled": self.unlabelled, PENDING: self.pending}
+        counts = ", ".join(f"{rows.sum()} {name}" for name, rows in sorts.items() if rows.any())
+        partly = ~(self.labelled | self.unlabelled | self.pending | self.blank)
         unused = {"only some targets are given": partly, "no input is given": self.blank}
-        return lines + [
+        return [f"{table.source}: {counted(len(table))}, {counts}"] + [
             f"Not used, because {why}: {table.mention(rows)}"
             for why, rows in unused.items()
             if rows.any()
         ]
+
+    def uses(self) -> dict[str, str]:
+        uses = dict.fromkeys(self.targets, "target")
+        for column, values in zip(self.encoding.columns, self.values, strict=True):
+            use = f"{column.kind} in {column.unit}" if column.unit else column.kind
+            gaps = column.missing(values)
+            if column.kind == "category":
+                use += f": {listing(sorted(set(values[~gaps])))}"
+            if (gaps & self.labelled).any():
+                use += f"; missing in {self.table.mention(gaps & self.labelled)}, still used"
+            uses[column.name] = use
+        return uses | {name: f"left out: {reason}" for name, reason in self.left_out.items()}
 
     def _own(self, names: Names) -> list[str]:
         """These names as the table spells them."""

@@ -16,8 +16,20 @@ Values = list[np.ndarray]
 """The parsed cells of each input column."""
 
 
-def take(values: Values, rows: np.ndarray) -> Values:
+def take(values: Values, rows: np.ndarray | slice) -> Values:
     return [column[rows] for column in values]
+
+
+def settings(values: Values) -> np.ndarray:
+    """A number for each row, which rows with the same inputs share."""
+    codes = []
+    for column in values:
+        if column.dtype != object:
+            # A spreadsheet keeps fewer digits than a float has.
+            fraction, exponent = np.frexp(column)
+            column = np.ldexp(fraction.round(13), exponent)
+        codes.append(np.unique(column, return_inverse=True)[1])
+    return np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1].ravel()
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,14 @@ HEADER_WITHIN = 50
 TOTALS = re.compile(r"(grand |sub)?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
 
 
-def read_table(path: str | Path, wanted: Sequence[str], reading: Reading | None = None) -> Table:
-    """The whole table whose header names the `wanted` columns."""
-    blocks = read_blocks(path, wanted, reading)
+def read_table(
+    path: str | Path,
+    wanted: Sequence[str],
+    reading: Reading | None = None,
+    likely: Sequence[str] = (),
+) -> Table:
+    """The whole table whose header names the `wanted` columns, and most of the `likely` ones."""
+    blocks = read_blocks(path, wanted, reading, likely)
     table = next(blocks)
     for block in blocks:
         table.rows += block.rows
@@ -32,21 +37,25 @@ def read_table(path: str | Path, wanted: Sequence[str], reading: Reading | None 
 
 
 def read_blocks(
-    path: str | Path, wanted: Sequence[str], reading: Reading | None = None
+    path: str | Path,
+    wanted: Sequence[str],
+    reading: Reading | None = None,
+    likely: Sequence[str] = (),
 ) -> Iterator[Table]:
     """That table in blocks of bounded size. Empty rows are skipped."""
-    reading = reading or Reading()
-    found = [_open(Path(path), s, wanted, reading) for s in sheets(Path(path), reading.sheet)]
+    reading, names = reading or Reading(), list(filter(None, [*wanted, *likely]))
+    found = [_open(Path(path), s, names, reading) for s in sheets(Path(path), reading.sheet)]
     opened = [entry for entry in found if entry is not None]
     if not opened:
         raise InputError(f"{path} is empty")
-    complete = [entry for entry in opened if all(map(entry[0].matches, wanted))]
-    if len(complete) > 1:
-        names = listing([repr(sheet.name) for _, sheet in complete])
-        raise InputError(f"{path} has the columns on sheets {names}: choose one with `sheet`")
-    table, sheet = max(opened, key=lambda entry: _hits(entry[0], wanted))
+    most = max(_hits(table, names) for table, _ in opened)
+    best = [entry for entry in opened if _hits(entry[0], names) == most]
+    table, sheet = best[0]
     for name in wanted:
         table.position(name)
+    if len(best) > 1:
+        listed = listing([repr(sheet.name) for _, sheet in best])
+        raise InputError(f"{path} has the columns on sheets {listed}: choose one with `sheet`")
     if len(table.header) > MAX_COLUMNS:
         raise InputError(f"{path} has {len(table.header)} columns, and the limit is {MAX_COLUMNS}")
     # A header that comes again is where two files were joined.

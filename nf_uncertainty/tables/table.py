@@ -1,9 +1,12 @@
 """Rows of cells that remember where they came from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
+
+import numpy as np
 
 from nf_uncertainty.errors import InputError, require_one_of
 from nf_uncertainty.tables.cells import Cell, counted, listing, text
@@ -84,13 +87,18 @@ class Table:
         place = self.position(name)
         return [row[place] for row in self.rows]
 
+    def take(self, chosen: np.ndarray) -> "Table":
+        """The rows where the mask `chosen` holds."""
+        rows, lines = list(compress(self.rows, chosen)), list(compress(self.lines, chosen))
+        return replace(self, rows=rows, lines=lines)
+
     def refusal(self, name: str, cell: Cell, problem: str) -> InputError:
         """An error that points at the first place where column `name` holds `cell`."""
         line = self.lines[self.column(name).index(cell)]
         shown = text(cell)[:40]
         return InputError(f"{self.source}, line {line}, column {name!r}: {shown!r} {problem}")
 
-    def mention(self, chosen: Sequence[bool] | Any) -> str:
+    def mention(self, chosen: np.ndarray) -> str:
         """How many rows are `chosen`, and their lines."""
-        lines = [line for line, wanted in zip(self.lines, chosen, strict=True) if wanted]
+        lines = self.take(chosen).lines
         return f"{counted(len(lines))} (line{'s' * (len(lines) != 1)} {listing(lines)})"

@@ -4,11 +4,11 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, time, timedelta
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
 
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.files import atomic
+from nf_uncertainty.files import atomic, refuse_overwrite
 from nf_uncertainty.tables.cells import FORMULA_STARTS, Cell, text
 from nf_uncertainty.tables.formats import PARQUET
 from nf_uncertainty.tables.numbers import is_quantity
@@ -24,11 +24,7 @@ Row = Sequence[Cell]
 def check_output(path: str | Path, *inputs: str | Path | None) -> None:
     """Refuse, before any work is done, to write an unknown format or over one of `inputs`."""
     path = Path(path)
-    for given in inputs:
-        if given and path.exists() and Path(given).exists() and path.samefile(given):
-            raise InputError(
-                f"{path} is an input, which is never overwritten: give another `output`"
-            )
+    refuse_overwrite(path, *inputs)
     if path.is_dir() or path.suffix.lower() not in {*DELIMITERS, *PARQUET, ".xlsx"}:
         raise InputError(f"{path} must be a file ending in .csv, .tsv, .xlsx or .parquet")
 
@@ -42,9 +38,11 @@ def extended(header: Row, added: Sequence[str]) -> list[Cell]:
     return [*names, *added]
 
 
-def write_table(path: str | Path, header: Row, rows: Iterable[Row]) -> None:
-    """Write `rows` as they come. If they raise an error, `path` stays as it was."""
+def write_table(path: str | Path, header: Row, rows: Iterable[Row]) -> int:
+    """Write `rows` as they come, and count them. If they raise an error, `path` stays as it was."""
     check_output(path)
+    counter = count()
+    rows = (row for row, _ in zip(rows, counter, strict=False))
     suffix = Path(path).suffix.lower()
     with atomic(path) as draft:
         if suffix in DELIMITERS:
@@ -53,6 +51,7 @@ def write_table(path: str | Path, header: Row, rows: Iterable[Row]) -> None:
                 writer.writerows(map(_inert, row) for row in chain([header], rows))
         else:
             (_parquet if suffix in PARQUET else _workbook)(draft, header, iter(rows))
+    return next(counter)
 
 
 def _inert(cell: Cell) -> Cell:

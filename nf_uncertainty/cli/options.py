@@ -1,0 +1,67 @@
+"""What the commands for tables share. It imports no torch, so their help and refusals are quick."""
+
+import argparse
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from nf_uncertainty.errors import InputError
+
+OPTION = re.compile(
+    r"`(targets|inputs|ignore|categories|na_values|sheet|decimal|day_first|check_codes|test"
+    r"|candidates|ranges|maximize|minimize|samples|n)`"
+)
+
+
+class TableParser(argparse.ArgumentParser):
+    """A parser with the options that say how to read a file."""
+
+    def __init__(self, command: str, description: str, epilog: str | None = None) -> None:
+        super().__init__(f"nf-uncertainty {command}", description=description, epilog=epilog)
+        group = self.add_argument_group("reading the file")
+        group.add_argument("--na_values", **NAMES, help="Codes for a missing value, such as -200.")
+        group.add_argument("--sheet", help="The workbook's sheet.")
+        group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','.")
+        group.add_argument("--day_first", type=boolean, help="true if 01/02/2024 is in February.")
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message)
+
+
+class _Names(argparse.Action):
+    """Takes `a b`, the flag repeated, or `'[a, b]'` as `fit` does."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
+        names = list(getattr(namespace, self.dest) or [])
+        for value in values:
+            listed = re.fullmatch(r"\[([^\[\]]*)\]", value)
+            names += [name.strip(" '\"") for name in listed[1].split(",")] if listed else [value]
+        setattr(namespace, self.dest, list(filter(None, names)))
+
+
+NAMES: dict[str, Any] = {"nargs": "+", "action": _Names, "default": [], "metavar": "NAME"}
+
+
+def boolean(word: str) -> bool:
+    return bool(["false", "true"].index(word.lower()))
+
+
+def as_flags(message: str, prefix: str = "") -> str:
+    """Spell the options that a message names as a command's flags."""
+    return OPTION.sub(rf"--{prefix}\1", message)
+
+
+@contextmanager
+def flags_in_errors() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(as_flags(str(error))) from error
+
+
+def aligned(lines: Sequence[Sequence[str]], left: int = 0) -> str:
+    """Cells in columns, of which the first `left` are set flush left."""
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    formats = [f"{'<' if place < left else '>'}{width}" for place, width in enumerate(widths)]
+    return "\n".join("  ".join(map(format, line, formats)) for line in lines)

@@ -1,0 +1,57 @@
+"""`suggest`: the experiments to run next."""
+
+from nf_uncertainty.cli.options import NAMES, TableParser, aligned, boolean, flags_in_errors
+from nf_uncertainty.errors import InputError
+
+SHOWN_ROWS = 20
+
+
+def run(args: list[str]) -> None:
+    parser = TableParser("suggest", "Fit a table's labelled rows, and choose what to measure next.")
+    add = parser.add_argument
+    add("path", metavar="TABLE", help="A CSV, TSV, Excel or Parquet file.")
+    add("--targets", **NAMES, help="The measured columns.")
+    add("--n", type=int, default=10, help="Rows to choose. Default: 10.")
+    add("--output", help="A file to write them to. By default they are only printed.")
+    add("--candidates", metavar="FILE", help="Rows to choose from. Default: the unlabelled ones.")
+    about = "Values to choose from: temp=20:80, time=1:8:0.5 or solvent=water,ethanol."
+    add("--ranges", nargs="*", action="extend", metavar="NAME=VALUES", help=about)
+    about = "Experiments under way. A target cell that says pending marks its row too."
+    add("--pending", nargs="+", action="extend", default=[], metavar="FILE", help=about)
+    add("--maximize", metavar="NAME", help="Search for high values of this target.")
+    add("--minimize", metavar="NAME", help="Search for low values of this target.")
+    add("--inputs", **NAMES, help="Default: all columns but identifiers and free text.")
+    add("--ignore", **NAMES, help="Columns to leave out.")
+    add("--categories", **NAMES, help="Columns whose numbers are names.")
+    add("--check_codes", type=boolean, default=True, help="false accepts a far-off -999.")
+    add("--model", default="NflowsBase", help="A built-in model. Default: NflowsBase.")
+    add("--max_steps", type=int, help="A limit on training.")
+    add("--seed", type=int, default=0)
+    options = vars(parser.parse_args(args[1:]))
+    if not (options["targets"] or options["maximize"] or options["minimize"]):
+        raise InputError("name the measured columns with --targets")
+    if options["ranges"] is not None:
+        options["ranges"] = dict(map(_range, options["ranges"]))
+
+    from nf_uncertainty.lab import suggest
+    from nf_uncertainty.tables import Reading
+    from nf_uncertainty.tables.cells import counted, text
+
+    reading = Reading(*map(options.pop, ("na_values", "sheet", "decimal", "day_first")))
+    with flags_in_errors():
+        batch = suggest(**options, reading=reading)
+    rows = batch.rows[:SHOWN_ROWS] if options["output"] else batch.rows
+    given = len(batch.header) - batch.added
+    lines = [list(map(text, batch.header))]
+    lines += [[*map(text, row[:given]), *(f"{v:.4g}" for v in row[given:])] for row in rows]
+    filled = [column for column in zip(*lines, strict=True) if any(column[1:])]
+    print(*batch.notes, "", aligned(list(zip(*filled, strict=True))), sep="\n")
+    if options["output"]:
+        print(f"\nWrote {counted(len(batch.rows))} to {options['output']}")
+
+
+def _range(entry: str) -> tuple[str, str]:
+    name, _, values = entry.rpartition("=")
+    if not name:
+        raise InputError(f"--ranges takes NAME=LOW:HIGH or NAME=A,B,C; got {entry!r}")
+    return name.strip(), values

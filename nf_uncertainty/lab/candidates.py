@@ -1,0 +1,92 @@
+"""The rows that `suggest` may choose from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nf_uncertainty.errors import InputError
+from nf_uncertainty.lab.ranges import Range, from_ranges
+from nf_uncertainty.tables import Dataset, Table, read_table
+from nf_uncertainty.tables.cells import Cell, counted
+from nf_uncertainty.tables.encoding import Values, settings, take
+
+
+class Candidates(NamedTuple):
+    """Distinct settings that are neither measured nor pending.
+
+    Args:
+        points, held: Positions of the candidates, and of the rows that are measured or pending.
+            Unlike in a model's inputs, categories that have no label yet lie apart here.
+    """
+
+    header: list[Cell]
+    rows: list[list[Cell]]
+    values: Values
+    points: Tensor
+    held: Tensor
+
+
+def read_like(path: str | Path, table: Table) -> Table:
+    """Another file with some of this table's columns."""
+    return read_table(path, [], replace(table.reading, sheet=None), likely=table.names)
+
+
+def offer(
+    dataset: Dataset, file: Table | None, ranges: Mapping[str, Range] | None, seed: int
+) -> tuple[Table, list[str]]:
+    """The rows of `file` or `ranges`, or else the unlabelled ones, and remarks for the user.
+
+    An input that no candidate has, such as the day of the run, is left out of `dataset`.
+    """
+    table = dataset.table
+    named = table if file is None else file
+    if ranges is not None:
+        named = replace(table, header=list(ranges))
+    for column in dataset.encoding.columns:
+        if column.kind in ("date", "time") and not named.matches(column.name):
+            dataset.leave_out(column.name, "not given for the candidates")
+        elif file is not None and not file.matches(column.name):
+            raise InputError(
+                f"{file.source} has no column {column.name!r}: add it, or name it in `ignore`"
+            )
+    if ranges is not None:
+        return from_ranges(dataset, ranges, seed)
+    offered = table.take(dataset.unlabelled) if file is None else file
+    if not len(offered):
+        raise InputError(
+            f"{table.source} has no unlabelled rows to choose from: add rows with an empty "
+            "target, or give `candidates` or `ranges`"
+        )
+    gaps = dataset.encoding.missing(dataset.encoding.parse(offered))
+    for name, missing in zip(dataset.encoding.names, gaps.T, strict=True):
+        if missing.all():
+            dataset.leave_out(name, "not given for the candidates")
+    usable = (~gaps).sum(1) > 0
+    partly = usable & (gaps[:, ~gaps.all(0)].sum(1) > 0)
+    remarks = [f"Candidates that lack an input are offered too: {offered.mention(partly)}"]
+    return offered.take(usable), remarks if partly.any() else []
+
+
+def unmeasured(
+    dataset: Dataset, offered: Table, pending: Sequence[Table]
+) -> tuple[Candidates, list[str]]:
+    """Pass over the settings that are measured, under way or offered twice."""
+    encoding = dataset.encoding
+    parts = [take(dataset.values, ~dataset.unlabelled & ~dataset.blank)]
+    parts += map(encoding.parse, [*pending, offered])
+    values = [np.concatenate(column) for column in zip(*parts, strict=True)]
+    start = len(values[0]) - len(offered)
+    first = np.sort(np.unique(settings(values), return_index=True)[1])
+    new = first[first >= start]
+    if not len(new):
+        raise InputError("every candidate's setting is measured or pending: there is nothing new")
+    points = torch.from_numpy(encoding.learn(values).encode(values))
+    rows = [offered.rows[row - start] for row in new]
+    found = Candidates(offered.header, rows, take(values, new), points[new], points[:start])
+    passed = f"Passed over {counted(len(offered) - len(new))}: measured, pending or listed twice"
+    return found, [passed] if len(new) < len(offered) else []

@@ -1,0 +1,125 @@
+"""Which experiments to run next. The table is the only state."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nf_uncertainty import acquisition
+from nf_uncertainty.errors import InputError, require_count
+from nf_uncertainty.lab.candidates import Candidates, offer, read_like, unmeasured
+from nf_uncertainty.lab.fitting import fit_copy
+from nf_uncertainty.lab.prediction import TableModel
+from nf_uncertainty.lab.ranges import Range
+from nf_uncertainty.models import UncertaintyModel
+from nf_uncertainty.tables import Dataset, Reading, read_table, write_table
+from nf_uncertainty.tables.cells import Cell, counted
+from nf_uncertainty.tables.encoding import take
+from nf_uncertainty.tables.table import Names, as_names
+from nf_uncertainty.tables.writing import check_output, extended
+
+MIN_STEPS = 900
+STEPS_PER_SETTING = 3
+MAX_BATCH = 1000
+
+
+@dataclass
+class Suggestion:
+    """The rows in the order of choice: as given, then `epistemic` and targets' mean and std.
+
+    Args:
+        added: How many columns that adds.
+        notes: Which rows and columns were used, and what else the user should know.
+    """
+
+    header: list[Cell]
+    rows: list[list[Cell]]
+    added: int
+    notes: list[str]
+
+
+def suggest(
+    path: str | Path,
+    targets: Names = None,
+    n: int = 10,
+    *,
+    output: str | Path | None = None,
+    candidates: str | Path | None = None,
+    ranges: Mapping[str, Range] | None = None,
+    pending: str | Path | Sequence[str | Path] = (),
+    maximize: str | None = None,
+    minimize: str | None = None,
+    inputs: Names = None,
+    ignore: Names = None,
+    categories: Names = None,
+    check_codes: bool = True,
+    reading: Reading | None = None,
+    model: UncertaintyModel | str = "NflowsBase",
+    max_steps: int | None = None,
+    seed: int = 0,
+) -> Suggestion:
+    """Fit the labelled rows of a table, and choose a diverse batch of `n` rows to measure.
+
+    The columns are chosen as in `TableDataModule`.
+
+    Args:
+        output: A file to write the batch to.
+        candidates: A file of rows to choose from. By default the table's unlabelled rows.
+        ranges: Choose from these values instead, such as `{"T": (20, 80), "gas": ["Ar", "N2"]}`.
+        pending: Files of experiments under way, such as an earlier `output`.
+        maximize, minimize: A target to search for good values of, instead of learning everywhere.
+        model: A built-in model's name, or an untrained model.
+        max_steps: A limit on training. By default it grows with the measured settings.
+    """
+    require_count(1, n=n, max_steps=max_steps)
+    require_count(0, seed=seed)
+    if n > MAX_BATCH:
+        raise InputError(f"`n` must be at most {MAX_BATCH}, got {n}")
+    if candidates is not None and ranges is not None:
+        raise InputError("give `candidates` or `ranges`, not both")
+    if maximize and minimize:
+        raise InputError("give `maximize` or `minimize`, not both")
+    pending = [pending] if isinstance(pending, str | Path) else pending
+    if output is not None:
+        check_output(output, path, candidates, *pending)
+    goal, reading = as_names(maximize or minimize), reading or Reading()
+    targets = as_names(targets) + goal
+    table = read_table(path, targets + as_names(inputs), reading)
+    file = None if candidates is None else read_like(candidates, table)
+    others, keep = [] if file is None else [file], list(ranges or ())
+    dataset = Dataset(table, targets, inputs, ignore, categories, check_codes, keep, others)
+    offered, remarks = offer(dataset, file, ranges, seed)
+    pool, passed = unmeasured(dataset, offered, [read_like(path, table) for path in pending])
+    notes = dataset.describe() + remarks + passed
+    if len(pool.rows) < n:
+        notes.append(f"Only {counted(len(pool.rows), 'candidate')} to choose from")
+
+    encoding, x = dataset.learn(dataset.labelled)
+    x, y = x[dataset.labelled], dataset.y[dataset.labelled]
+    steps = max_steps or max(MIN_STEPS, STEPS_PER_SETTING * len(np.unique(x, axis=0)))
+    fitted = TableModel(fit_copy(model, x, y, seed, max_steps=steps), encoding)
+    which = dataset.targets.index(table.names[table.position(goal[0])]) if goal else None
+    chosen = _choose(fitted, pool, n, which, 1 if maximize else -1).numpy()
+
+    names = ["epistemic", *(f"{t}_{end}" for t in dataset.targets for end in ("mean", "std"))]
+    predicted = fitted.columns(take(pool.values, chosen))
+    numbers = torch.stack([predicted[name] for name in names], 1).tolist()
+    rows = [pool.rows[row] + added for row, added in zip(chosen, numbers, strict=True)]
+    suggestion = Suggestion(extended(pool.header, names), rows, len(names), notes)
+    if output is not None:
+        write_table(output, suggestion.header, rows)
+    return suggestion
+
+
+def _choose(fitted: TableModel, pool: Candidates, n: int, goal: int | None, sign: int) -> Tensor:
+    """Positions of the batch: where to learn, or where `sign` times target `goal` may be high."""
+    model, x = fitted.model, torch.from_numpy(fitted.encoding.encode(pool.values))
+    if goal is None:
+        scores = acquisition.score(model, x, getattr(model, "default_criterion", "epistemic"))
+        return acquisition.diverse(scores, n, pool.points, pool.held)
+    prediction = model.predict(x, ())
+    value, doubt = sign * prediction.mean[:, goal], prediction.epistemic_std[:, goal]
+    return acquisition.promising(value, doubt, n, pool.points, pool.held)
