@@ -209,9 +209,10 @@ def test_pending_experiments_are_not_offered_again(capsys):
 def test_suggest_goes_where_nothing_is_known():
     rows = [f"2024-01-{1 + i},{i / 20},{'ab'[i % 2]},{i}" for i in range(20)]
     write("t.csv", "day,x,kind,y", *rows)
-    write("ideas.csv", "kind,x", *(f"a,{i / 20 + 0.01}" for i in range(18)), "a,3", "new,0.5")
+    write("ideas.csv", "kind,x", *(f"a,{i / 20 + 0.01}" for i in range(18)), "a,3", "new,0.5", "b,")
     batch = suggest("t.csv", "y", 2, candidates="ideas.csv", max_steps=60)
     assert sorted(row[:2] for row in batch.rows) == [["a", "3"], ["new", "0.5"]]
+    assert any("lack an input" in note and "line 22" in note for note in batch.notes)
     assert any("day" in note and "left out" in note for note in batch.notes)
 
 

@@ -27,6 +27,7 @@ from nf_uncertainty.tables import (
     write_table,
 )
 from nf_uncertainty.tables.columns import Column
+from nf_uncertainty.tables.numbers import usual_mark
 from nf_uncertainty.tables.writing import check_output, extended
 
 NAN = math.nan
@@ -226,6 +227,11 @@ def test_what_columns_are_used_as():
     assert dataset(None, inputs=["N", "label"]).encoding.names == ["n", "label"]
 
 
+def test_names_do_not_mislead():
+    data = dataset("NO,lot,y\n0.5,1.0,1\n2,1,2\n3,2,3\n", categories="lot")
+    assert parsed(data) == {"NO": [0.5, 2, 3], "lot": ["1", "1", "2"], "y": [1, 2, 3]}
+
+
 def test_limits(monkeypatch):
     content = "x,kind,y\n" + "".join(f"{i / 3},k{i % 101},{i}\n" for i in range(303))
     assert dataset(content).left_out == {"kind": "over 100 categories"}
@@ -284,6 +290,12 @@ def test_written_text_stays_text(suffix):
     assert table.column("=x") == [f"{guard}=1+1", f"{guard}@SUM(A1)", "-"]
     assert table.column("label") == [row[1] for row in rows]
     assert list(map(float, table.column("y"))) == [0.1, 2.5, -1e-30]
+
+
+def test_a_workbook_gets_numbers_for_decimal_commas():
+    table = dataset("x;y\n2,5;1\n1.250;2\n").table
+    write_table("out.xlsx", table.header, table.rows, usual_mark(table))
+    assert read_table("out.xlsx", ["x"]).rows == [[2.5, 1], ["1.250", 2]]
 
 
 def test_outputs_are_whole_and_never_an_input():

@@ -63,13 +63,16 @@ def offer(
             "target, or give `candidates` or `ranges`"
         )
     gaps = dataset.encoding.missing(dataset.encoding.parse(offered))
+    complete = ~dataset.encoding.missing(take(dataset.values, dataset.labelled)).any(0)
     for name, missing in zip(dataset.encoding.names, gaps.T, strict=True):
         if missing.all():
             dataset.leave_out(name, "not given for the candidates")
-    usable = (~gaps).sum(1) > 0
-    partly = usable & (gaps[:, ~gaps.all(0)].sum(1) > 0)
-    remarks = [f"Candidates that lack an input are offered too: {offered.mention(partly)}"]
-    return offered.take(usable), remarks if partly.any() else []
+    # The model knows least about such rows, but nobody could run them.
+    vague = gaps[:, complete & ~gaps.all(0)].sum(1) > 0
+    remark = f"lack an input which all labelled rows have: {offered.mention(vague)}"
+    if vague.all():
+        raise InputError(f"{offered.source}: all candidates {remark}")
+    return offered.take(~vague), [f"Passed over candidates that {remark}"] if vague.any() else []
 
 
 def unmeasured(

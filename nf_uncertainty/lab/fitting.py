@@ -1,6 +1,8 @@
 """A fit that prints nothing and writes nothing."""
 
 import logging
+import signal
+import sys
 import warnings
 from copy import deepcopy
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 import torch
 from lightning import Trainer
 from lightning.fabric.utilities.warnings import PossibleUserWarning
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from nf_uncertainty.arrays import Array
 from nf_uncertainty.datamodules import ArrayDataModule
@@ -43,6 +46,9 @@ def fit_copy(
             copy = BUILT_IN[model]() if isinstance(model, str) else deepcopy(model)
             trainer = {"accelerator": "cpu", "devices": 1, "barebones": True, **trainer}
             Trainer(**trainer).fit(copy, ArrayDataModule(x, y, batch_size=batch_size))
+    except SIGTERMException:
+        # Lightning would exit with 0, as if the work were done.
+        sys.exit(128 + signal.SIGTERM)
     finally:
         log.setLevel(level)
     copy.trainer = None

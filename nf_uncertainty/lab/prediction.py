@@ -18,6 +18,7 @@ from nf_uncertainty.tables.cells import Cell, counted
 from nf_uncertainty.tables.columns import STAND_INS
 from nf_uncertainty.tables.dataset import SCORES, SUMMARIES
 from nf_uncertainty.tables.encoding import KEY, Values, take
+from nf_uncertainty.tables.numbers import usual_mark
 from nf_uncertainty.tables.writing import check_output, extended
 
 LEVELS = 0.05, 0.5, 0.95
@@ -86,7 +87,7 @@ class TableModel:
                     numbers = self._samples(part, samples) if samples else self._summaries(part)
                     yield from map(list.__add__, block.rows[start:], numbers.tolist())
 
-        written = write_table(output, extended(first.header, added), rows())
+        written = write_table(output, extended(first.header, added), rows(), usual_mark(first))
         remarks = [
             f"{name!r} is empty or a new category in {counted(count)}, first on line "
             f"{first_lines[name]}: predicted over the values seen in training, so less sure"

@@ -18,6 +18,7 @@ from nf_uncertainty.models import UncertaintyModel
 from nf_uncertainty.tables import Dataset, Reading, read_table, write_table
 from nf_uncertainty.tables.cells import Cell, counted
 from nf_uncertainty.tables.encoding import take
+from nf_uncertainty.tables.numbers import usual_mark
 from nf_uncertainty.tables.table import Names, as_names
 from nf_uncertainty.tables.writing import check_output, extended
 
@@ -110,7 +111,7 @@ def suggest(
     rows = [pool.rows[row] + added for row, added in zip(chosen, numbers, strict=True)]
     suggestion = Suggestion(extended(pool.header, names), rows, len(names), notes)
     if output is not None:
-        write_table(output, suggestion.header, rows)
+        write_table(output, suggestion.header, rows, usual_mark(offered))
     return suggestion
 
 

@@ -1,5 +1,6 @@
 """Single cells: text from a text file, or a typed value from a workbook or Parquet."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ MISSING_QUANTITY = {word.casefold() for word in MISSING} | {
 }
 FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r"
 INVISIBLE = dict.fromkeys([0xAD, 0x200B, 0x200E, 0x200F, 0xFEFF])
+WHOLE = re.compile(r"\d+\.0")
 LISTED = 5
 
 
@@ -36,6 +38,8 @@ def text(cell: Cell) -> str:
 
 def level(name: str) -> str:
     """One spelling for a category. Case counts only where it may be a formula: Co, CO, c1ccccc1."""
+    if WHOLE.fullmatch(name):
+        return name.partition(".")[0]
     formula = (len(name) <= 2 and name.lower() != "no") or any(map(str.isdigit, name))
     return name if formula else name.casefold()
 

@@ -37,9 +37,8 @@ def sheets(path: Path, wanted: str | None) -> list[Sheet]:
     return [Sheet(_parquet(path)) if path.suffix.lower() in PARQUET else _text(path)]
 
 
-def _text(path: Path) -> Sheet:
+def _encoding(path: Path) -> str:
     from charset_normalizer import from_bytes
-    from clevercsv import Detector
 
     with path.open("rb") as file:
         head = file.read(ENCODING_BYTES)
@@ -47,9 +46,16 @@ def _text(path: Path) -> Sheet:
     match = from_bytes(whole_lines, threshold=1, cp_isolation=ENCODINGS).best()
     if match is None or "\0" in str(match):
         raise InputError(f"{path} is not readable text: save it as CSV in UTF-8, or as .xlsx")
+    return match.encoding
+
+
+def _text(path: Path) -> Sheet:
+    from clevercsv import Detector
+
+    encoding = _encoding(path)
 
     def lines() -> Iterator[str]:
-        with path.open(encoding=match.encoding, newline="") as file:
+        with path.open(encoding=encoding, newline="") as file:
             yield from chain([file.readline().removeprefix("\ufeff")], file)
 
     def records() -> Iterator[Line]:

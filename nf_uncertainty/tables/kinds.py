@@ -23,6 +23,7 @@ IDENTIFIER = re.compile(
     r"|(sample|run|row|exp|experiment|trial|record|serial|specimen|test)?"
     r"[ _.-]*(no|nr|num|number|index|#)?\.?)"
 )
+FRACTION = re.compile(r"-?\d+[.,]\d*[1-9]\d*")
 REMARKS = re.compile(r"(.*[\W_])?(comment|note|remark|description)s?", re.IGNORECASE)
 NINES = re.compile(r"-9{2,}(\.9+)?|9{3,}(\.9+)?")
 NEGATIVE_CODE = re.compile(r"-[1-9]0{2,}")
@@ -41,7 +42,9 @@ def infer(table: Table, name: str, others: Sequence[Table], insist: bool) -> Col
     """
     cells = all_cells(name, table, *others)
     sample = _sample(table, cells)
-    if insist or not IDENTIFIER.fullmatch(name):
+    # NO is also a gas, and ID an inner diameter.
+    fractions = any(FRACTION.fullmatch(text(cell)) for cell in sample)
+    if insist or fractions or not IDENTIFIER.fullmatch(name):
         dates, times = sum(map(is_date, sample)), sum(map(is_time, sample))
         # 10.03.04 is a date, unless the column also has the likes of 18.00.00.
         if 2 * max(dates, times) > len(sample):

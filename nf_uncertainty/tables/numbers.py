@@ -65,6 +65,12 @@ def parse_numbers(table: Table, name: str, unit: str = "", hint: str = "") -> np
     return values
 
 
+def usual_mark(table: Table) -> str:
+    """The decimal mark of a table as a whole."""
+    commas = table.delimiter != "," and _file_marks(table) == {","}
+    return table.reading.decimal or ("," if commas else ".")
+
+
 def _plain(table: Table, cells: list[Cell]) -> np.ndarray | None:
     """The fast way, for a column of nothing but numbers as a program writes them."""
     if table.delimiter == "," and table.reading.decimal != ",":
@@ -98,16 +104,20 @@ def _marks(cells: Iterable[dict[str, float]]) -> set[str]:
     return {mark for values in cells if len(values) == 1 for mark in values if mark}
 
 
+def _file_marks(table: Table) -> set[str]:
+    if "marks" not in table.habits:
+        written = {cell for row in table.rows for cell in row if isinstance(cell, str)}
+        table.habits["marks"] = _marks(readings(text(cell)) for cell in written)
+    return table.habits["marks"]
+
+
 def _decimal_mark(table: Table, name: str, shown: set[str], doubtful: str) -> str:
     """What 1,234 or 1.234 means: as the user says, as in its column, or as in the whole file."""
     if table.reading.decimal:
         return table.reading.decimal
     # Where commas part the cells, a point is the decimal mark unless its own column says not.
     if not shown and not ("." in doubtful and table.delimiter == ","):
-        if "marks" not in table.habits:
-            written = {cell for row in table.rows for cell in row if isinstance(cell, str)}
-            table.habits["marks"] = _marks(readings(text(cell)) for cell in written)
-        shown = table.habits["marks"]
+        shown = _file_marks(table)
     if len(shown) == 1:
         return next(iter(shown))
     if "." in doubtful and table.delimiter != ";":

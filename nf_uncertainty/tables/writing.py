@@ -17,7 +17,7 @@ DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 MAX_SHEET_ROWS = 2**20
 PARQUET_ROWS = 20_000
 # Not 007, which is a label, nor what has more digits than a spreadsheet keeps.
-PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
+PLAIN_NUMBERS = {mark: re.compile(rf"-?(0|[1-9]\d{{0,14}})([{mark}]\d+)?") for mark in ".,"}
 Row = Sequence[Cell]
 
 
@@ -38,8 +38,12 @@ def extended(header: Row, added: Sequence[str]) -> list[Cell]:
     return [*names, *added]
 
 
-def write_table(path: str | Path, header: Row, rows: Iterable[Row]) -> int:
-    """Write `rows` as they come, and count them. If they raise an error, `path` stays as it was."""
+def write_table(path: str | Path, header: Row, rows: Iterable[Row], decimal: str = ".") -> int:
+    """Write `rows` as they come, and count them. If they raise an error, `path` stays as it was.
+
+    Args:
+        decimal: The mark in numbers that are given as text, which a workbook stores as numbers.
+    """
     check_output(path)
     counter = count()
     rows = (row for row, _ in zip(rows, counter, strict=False))
@@ -49,8 +53,10 @@ def write_table(path: str | Path, header: Row, rows: Iterable[Row]) -> int:
             with draft.open("w", newline="", encoding="utf-8") as file:
                 writer = csv.writer(file, delimiter=DELIMITERS[suffix])
                 writer.writerows(map(_inert, row) for row in chain([header], rows))
+        elif suffix in PARQUET:
+            _parquet(draft, header, rows)
         else:
-            (_parquet if suffix in PARQUET else _workbook)(draft, header, iter(rows))
+            _workbook(draft, header, rows, decimal)
     return next(counter)
 
 
@@ -61,7 +67,7 @@ def _inert(cell: Cell) -> Cell:
     return cell
 
 
-def _workbook(path: Path, header: Row, rows: Iterator[Row]) -> None:
+def _workbook(path: Path, header: Row, rows: Iterator[Row], decimal: str) -> None:
     import xlsxwriter
 
     options = {"constant_memory": True, "remove_timezone": True, "nan_inf_to_errors": True}
@@ -82,8 +88,8 @@ def _workbook(path: Path, header: Row, rows: Iterator[Row]) -> None:
                     )
                 elif isinstance(cell, int | float):
                     sheet.write(number, place, cell)
-                elif number and PLAIN_NUMBER.fullmatch(text(cell)):
-                    sheet.write_number(number, place, float(text(cell)))
+                elif number and PLAIN_NUMBERS[decimal].fullmatch(text(cell)):
+                    sheet.write_number(number, place, float(text(cell).replace(",", ".")))
                 elif cell not in ("", None):
                     sheet.write_string(number, place, str(cell))
 
