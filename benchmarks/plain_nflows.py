@@ -1,6 +1,7 @@
 """The paper's models, estimator and training, written directly on nflows, to be timed against."""
 
 import math
+import time
 from itertools import pairwise
 
 import torch
@@ -10,6 +11,7 @@ from nflows.transforms.splines import unconstrained_cubic_spline
 from torch import Tensor, nn
 
 MEMBERS = 5
+STEPS = 6000
 CHUNK = 20_000
 
 
@@ -70,23 +72,49 @@ class _Cubic(transforms.Transform):
 
 
 class _Masked(nn.Module):
-    def __init__(self, first: nn.Linear, last: nn.Linear) -> None:
+    def __init__(self, layers: list[nn.Linear]) -> None:
         super().__init__()
-        self.first, self.last = first, last
-        self.mask = (torch.rand(first.out_features) < 0.5).float()
+        self.layers = nn.ModuleList(layers)
+        self.masks = [(torch.rand(layer.out_features) < 0.5).float() for layer in layers[:-1]]
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.last(self.first(x).relu() * self.mask)
+        for layer, mask in zip(self.layers, self.masks, strict=False):
+            x = layer(x).relu() * mask
+        return self.layers[-1](x)
 
 
-def paper_round(x: Tensor, y: Tensor, candidates: Tensor, steps: int = 6000) -> Tensor:
-    """One round of the recipe for Nflows Base on Bimodal, without any evaluation."""
-    y = (y - y.min()) / (y.max() - y.min())
-    transform, layers = _Cubic(200), (nn.Linear(1, 200), nn.Linear(200, 2))
-    bases = [distributions.ConditionalDiagonalNormal([1], _Masked(*layers)) for _ in range(MEMBERS)]
-    members = nn.ModuleList(flows.Flow(transform, base) for base in bases)
+def paper_members(inputs: int, outputs: int) -> nn.ModuleList:
+    """Nflows Base in the paper's size: that for Bimodal, or with several outputs for Hopper."""
+    transform: transforms.Transform = _Cubic(200)
+    if outputs > 1:
+
+        def network(given: int, parameters: int) -> nn.Module:
+            return ResidualNet(given, parameters, 20, inputs, num_blocks=1)
+
+        half = torch.arange(outputs) < outputs // 2
+        transform = transforms.CompositeTransform(
+            transforms.PiecewiseCubicCouplingTransform(mask, network, 10, "linear", 1.2)
+            for mask in (half, ~half)
+        )
+    sizes = inputs, *([20, 20] if outputs > 1 else [200]), 2 * outputs
+    layers = [nn.Linear(a, b) for a, b in pairwise(sizes)]
+    normals = (
+        distributions.ConditionalDiagonalNormal([outputs], _Masked(layers)) for _ in range(MEMBERS)
+    )
+    return nn.ModuleList(flows.Flow(transform, base) for base in normals)
+
+
+def paper_round(x: Tensor, y: Tensor, candidates: Tensor, timed_steps: int) -> float:
+    """The seconds that a round of the recipe takes, without any evaluation.
+
+    Its full-batch steps all cost the same, so only some are taken.
+    """
+    x, candidates = x.float(), candidates.float()
+    y = ((y - y.amin(0)) / (y.amax(0) - y.amin(0))).float()
+    members = paper_members(x.shape[1], y.shape[1])
     optimizer = torch.optim.Adam(members.parameters(), 5e-4)
-    for _ in range(steps):
+    start = time.perf_counter()
+    for _ in range(timed_steps):
         draws = torch.randint(len(x), (MEMBERS, len(x)))
         losses = [
             -flow.log_prob(y[rows], x[rows]).mean()
@@ -95,4 +123,6 @@ def paper_round(x: Tensor, y: Tensor, candidates: Tensor, steps: int = 6000) -> 
         optimizer.zero_grad()
         sum(losses).backward()
         optimizer.step()
-    return paper_epistemic(bases, candidates, 1000)
+    trained = time.perf_counter()
+    paper_epistemic([flow._distribution for flow in members], candidates, 1000)
+    return (trained - start) * STEPS / timed_steps + time.perf_counter() - trained

@@ -20,7 +20,7 @@ from lightning import seed_everything
 from nf_uncertainty.acquisition import choose
 from nf_uncertainty.arrays import Rows
 from nf_uncertainty.callbacks import ActiveLearning
-from nf_uncertainty.datamodules import BimodalDataModule
+from nf_uncertainty.datamodules import BimodalDataModule, PoolDataModule
 from nf_uncertainty.evaluation import evaluate
 from nf_uncertainty.schedule import Cycle
 
@@ -65,17 +65,27 @@ def with_trainer(name: str, folder: str) -> None:
     )
 
 
-def with_command(folder: str) -> None:
-    command = [sys.executable, "-m", "nf_uncertainty", "fit", "--config", "bimodal"]
+def with_command(folder: str, config: str = "bimodal", model: str = "NflowsBase") -> None:
+    command = [sys.executable, "-m", "nf_uncertainty", "fit", "--config", config, "--model", model]
     subprocess.run(
         [*command, "--trainer.accelerator=cpu"], cwd=folder, check=True, capture_output=True
     )
 
 
-def recipe_round(number: int) -> None:
-    data = BimodalDataModule(n_train=100 + 10 * number)
+def peak_mib() -> float:
+    """The most memory that any command so far has used."""
+    unit = 2**20 if sys.platform == "darwin" else 2**10
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / unit
+
+
+def recipe_seconds(data: PoolDataModule, timed_steps: int) -> float:
     data.setup()
-    plain_nflows.paper_round(*data.labelled, data.splits.pool[:1000])
+    pool, start = Rows(data.splits.pool, data.splits.pool_y), len(data.labelled.x)
+    rounds = [
+        plain_nflows.paper_round(*pool.take(slice(start + 10 * n)), pool.x[-1000:], timed_steps)
+        for n in (25, 75)
+    ]
+    return sum(rounds) / 2 * (ROUNDS + 1)
 
 
 if __name__ == "__main__":
@@ -86,14 +96,12 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         times = {"NflowsBase, command line with start-up": timed(with_command, folder)}
         times |= {name: timed(with_trainer, name, folder) for name in options.models}
-    memory = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    unit = 2**20 if sys.platform == "darwin" else 2**10
-    print(f"Peak memory of the command: {memory / unit:.0f} MiB")
+    print(f"Peak memory of the command: {peak_mib():.0f} MiB")
     bare = timed(bare_loop)
     print(f"Bare loop: {bare:.1f} s")
     recipe = None
     if not options.skip_recipe:
-        recipe = (timed(recipe_round, 25) + timed(recipe_round, 75)) / 2 * (ROUNDS + 1)
+        recipe = recipe_seconds(BimodalDataModule(), plain_nflows.STEPS)
         print(f"The paper's recipe: {recipe:.0f} s")
     for name, ours in times.items():
         line = f"{name}: {ours:.1f} s"

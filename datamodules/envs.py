@@ -66,7 +66,7 @@ def make(env_id: str) -> gym.Env:
     """The environment of that name, if its observations and actions are real vectors."""
     try:
         env = gym.make(env_id)
-    except gym.error.Error as error:
+    except (gym.error.Error, ImportError) as error:
         raise InputError(f"cannot make {env_id}: {error}") from error
     for name, space in ("observation", env.observation_space), ("action", env.action_space):
         if not isinstance(space, Box) or len(space.shape) != 1:

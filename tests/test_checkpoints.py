@@ -7,6 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from nf_uncertainty import PNE, NflowsOut, load
+from nf_uncertainty.callbacks import ActiveLearning
 from nf_uncertainty.datamodules import ArrayDataModule
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.models import BUILT_IN
@@ -35,12 +36,22 @@ def save(trainer):
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_format_1_opens_and_predicts_as_it_did(name):
+@pytest.mark.parametrize("folder", ["format_1", "format_2"])
+def test_released_formats_open_and_predict_as_they_did(folder, name):
     """Never make these files again: a change that breaks them needs a migration."""
-    expected = torch.load(RELEASED / "format_1/expected.pt", weights_only=True)
-    model, x, y = load(RELEASED / f"format_1/{name}.ckpt"), expected["x"], expected["y"]
+    expected = torch.load(RELEASED / folder / "expected.pt", weights_only=True)
+    model, x, y = load(RELEASED / folder / f"{name}.ckpt"), expected["x"], expected["y"]
     scores = torch.stack([model.log_prob(x, y), model.aleatoric(x), model.epistemic(x)])
     assert_close(scores, expected[name], atol=1e-3, rtol=1e-3)
+
+
+def test_a_format_1_run_of_several_inputs_goes_on_under_its_recipe(trainer):
+    x = torch.cartesian_prod(torch.arange(8.0), torch.arange(8.0))
+    data, model = ArrayDataModule(x, x.prod(1), n_train=10), NflowsOut(hidden=[4])
+    fitter = trainer(ActiveLearning(3, first_steps=3, steps=2, figures=False))
+    fitter.fit(model, data, ckpt_path=RELEASED / "format_1/active.ckpt")
+    assert (len(data.labelled.x), fitter.global_step) == (40, 3 + 3 * 2)
+    assert load(LAST).recipe.name == "plain"
 
 
 def test_a_users_class_is_passed_in(save):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from lightning import seed_everything
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from nf_uncertainty import NflowsOut, configs, load
 from nf_uncertainty.callbacks import ActiveLearning
@@ -34,11 +35,14 @@ def table(path):
         return [{name: float(value) for name, value in row.items()} for row in csv.DictReader(file)]
 
 
-@pytest.mark.parametrize("config", ["hetero", "bimodal", "cubic"])
+@pytest.mark.parametrize("config", [name for name in configs.shipped() if "/" not in name])
 @pytest.mark.parametrize("model", BUILT_IN)
 def test_every_model_runs_with_every_config(config, model):
-    run(f"fit --config {config} --model {model} {QUICK} --active.rounds 1")
-    assert type(load(RUN / "checkpoints/last.ckpt")).__name__ == model
+    run(f"fit --config {config} --model {model} {QUICK} --active.rounds 1 --data.test_size 4")
+    loaded, default = load(RUN / "checkpoints/last.ckpt"), BUILT_IN[model]()
+    assert type(loaded) is type(default)
+    assert loaded.member_count == default.member_count
+    assert getattr(loaded, "masked", None) == getattr(default, "masked", None)
     rows = table(RUN / "rounds.csv")
     assert [row["round"] for row in rows] == [0, 1]
     assert all(math.isfinite(value) for row in rows for value in row.values())
@@ -57,6 +61,12 @@ def test_an_ordinary_fit_reports_and_draws(task, capsys):
     run(f"fit --config {task} {SMALL} --trainer.max_steps 5")
     assert "coverage" in capsys.readouterr().out
     assert {path.name for path in (RUN / "figures").iterdir()} == {"fit.png", "members.png"}
+
+
+def test_dynamics_draw_true_against_predicted_next_states():
+    run(f"fit --config wet_chicken {QUICK} --active.rounds 0 --active.figures true")
+    events = EventAccumulator(str(RUN)).Reload()
+    assert set(events.Tags()["images"]) == {"active/fit", "active/change", "active/samples"}
 
 
 def test_python_gives_the_same_run(trainer, capsys):

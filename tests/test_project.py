@@ -10,9 +10,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 MAPPED = "callbacks", "configs", "datamodules"
-LAYERS = {"models": 1, "datamodules": 1, "callbacks": 2, "dynamics": 2, "cli": 3}
-LAYERS = {"models": 1, "datamodules": 1, "callbacks": 2, "cli": 3}
-LAYERS |= {"lab": 2, "sklearn.py": 3}
+LAYERS = {"models": 1, "datamodules": 1, "callbacks": 2, "dynamics": 2, "lab": 2}
+LAYERS |= {"cli": 3, "sklearn.py": 3}
 
 
 def sources():
