@@ -1,10 +1,11 @@
 """The two ways in which a model is laid out and trained. docs/method.md compares them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 RecipeName = Literal["plain", "refined"]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,16 @@ class Recipe:
 PLAIN = Recipe("plain", lr=0.01, min_scale=1e-3, blur=8.0, first_steps=500)
 REFINED = Recipe("refined", lr=0.004, min_scale=1e-4, blur=32.0, first_steps=2000)
 RECIPES = {recipe.name: recipe for recipe in (PLAIN, REFINED)}
+
+
+class default(Generic[T]):
+    """A property that gives way to an assigned value. The recipe is known only with the data."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, model: Any, owner: type | None = None) -> T:
+        return self if model is None else self.compute(model)  # type: ignore[return-value]
 
 
 def recipe_of(state_dict: Mapping[str, Any]) -> Recipe:

@@ -18,7 +18,7 @@ from nf_uncertainty.hold_out import HoldOut
 from nf_uncertainty.members import Members
 from nf_uncertainty.models.predictor import PredictiveModel
 from nf_uncertainty.nn import evaluating
-from nf_uncertainty.recipes import RecipeName, recipe_of
+from nf_uncertainty.recipes import RecipeName, default, recipe_of
 from nf_uncertainty.recording import dither, recording_step
 from nf_uncertainty.schedule import Cycle, Search
 from nf_uncertainty.seeding import new_seed, reseed
@@ -65,7 +65,9 @@ class UncertaintyModel(PredictiveModel):
         super().__init__(widening, samples, recipe)
         require_at_least(0, lr=lr, weight_decay=weight_decay)
         self.save_hyperparameters(ignore="transform", logger=False)
-        self._lr, self.anneal, self.dithers = lr, anneal, True
+        if lr is not None:
+            self.lr = float(lr)
+        self.anneal, self.dithers = anneal, True
         self._step: Tensor | None = None
         self.weight_decay = WeightDecay(float(weight_decay))
         self.train_count = 0
@@ -75,25 +77,25 @@ class UncertaintyModel(PredictiveModel):
         self._hold_out: HoldOut | None = None
         self._losses: list[Tensor] = []
 
-    @property
+    @default
     def lr(self) -> float:
-        return float(self.recipe.lr if self._lr is None else self._lr)
+        return self.recipe.lr
 
-    @property
+    @default
     def round_steps(self) -> tuple[int, int]:
         """Optimizer steps in the first round of active learning, and in each later one."""
         # With many outputs a step costs more, and the mean overfits sooner.
         many = self.recipe.refined and self.sizes is not None and self.sizes[1] >= MANY_OUTPUTS
         return self.recipe.first_steps // (1 + many), ROUND_STEPS // (1 + many)
 
-    def loss(self, members: Members, y: Tensor) -> Tensor:
-        """Each member's loss (M, B) on standardised targets (B, D)."""
-        return -members.log_prob(y)
-
-    @property
+    @default
     def restarts(self) -> bool:
         """Whether active learning starts it afresh each time that the rows have doubled."""
         return False
+
+    def loss(self, members: Members, y: Tensor) -> Tensor:
+        """Each member's loss (M, B) on standardised targets (B, D)."""
+        return -members.log_prob(y)
 
     def batch_loss(self, batch: Rows, held_out: Tensor | None = None) -> Tensor:
         """The mean loss when each member draws its own rows from `batch`, with replacement."""
@@ -128,24 +130,11 @@ class UncertaintyModel(PredictiveModel):
         """Take the sizes, the scaling and the reach of the data from the training rows."""
         self._ensure_built(rows.x.shape[1], rows.y.shape[1])
         rows = rows.to(self.device)
-        if self.trend is None or not self._settled(rows):
+        if not self._scaling_suits(rows):
             self.rescale(rows)
         self._note_step(rows)
         self.observe(*self._standard(self._hold_out.kept if self._hold_out else rows))
         self.train_count = len(rows.x)
-
-    def rescale(self, rows: Rows) -> None:
-        """Fit all that stands between the user's units and the networks."""
-        self.x_scaler.fit(rows.x)
-        if self.trend is not None:
-            self.trend.fit(*rows)
-        self.y_scaler.fit(self._change(rows))
-
-    def _settled(self, rows: Rows) -> bool:
-        """Whether to keep the scaling, since even a slight change spoils a precise fit."""
-        assert self.trend is not None
-        suits = self.x_scaler.suits(rows.x) and self.y_scaler.suits(self._change(rows))
-        return bool(self.trend.fitted) and suits
 
     def _note_step(self, rows: Rows) -> None:
         step = recording_step(rows.y)

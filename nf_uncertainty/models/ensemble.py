@@ -12,6 +12,7 @@ from nf_uncertainty.head import GaussianHead
 from nf_uncertainty.members import Members
 from nf_uncertainty.models.base import UncertaintyModel
 from nf_uncertainty.nn import ACTIVATIONS, Activation, MemberMLP
+from nf_uncertainty.recipes import default
 
 PIECES, MAX_PIECES = 4, 256
 SPARSITY, SPARSE_ROWS, MAX_SCARCITY = 0.05, 1000, 9
@@ -55,18 +56,21 @@ class Ensemble(UncertaintyModel):
         self.member_count, self.hidden = members, hidden
         self.default_criterion = "epistemic" if members > 1 else "total"
         self.masked = members > 1 and not independent
-        self.activation, self._min_scale, self._blur = activation, min_scale, blur
-        self.dithers = blur != 0
+        self.activation, self.dithers = activation, blur != 0
+        if min_scale is not None:
+            self.min_scale = min_scale
+        if blur is not None:
+            self.blur = blur
 
-    @property
+    @default
     def min_scale(self) -> float:
-        return self.recipe.min_scale if self._min_scale is None else self._min_scale
+        return self.recipe.min_scale
 
-    @property
+    @default
     def blur(self) -> float:
-        return self.recipe.blur if self._blur is None else self._blur
+        return self.recipe.blur
 
-    @property
+    @default
     def restarts(self) -> bool:
         # With several inputs, a network learns its first rows by heart and never gets over it.
         return self.recipe.refined

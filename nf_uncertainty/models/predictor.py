@@ -149,6 +149,13 @@ class PredictiveModel(LightningModule, ABC):
         if self.widening:
             self.widener.fit(x)
 
+    def rescale(self, rows: Rows) -> None:
+        """Fit all that stands between the user's units and the networks."""
+        self.x_scaler.fit(rows.x)
+        if self.trend is not None:
+            self.trend.fit(*rows)
+        self.y_scaler.fit(self._change(rows))
+
     def chunk_rows(self, on_cpu: float) -> int:
         """How many rows to handle at a time on this device."""
         return max(1, int(on_cpu * (1 if self.device.type == "cpu" else GPU_FACTOR)))
@@ -187,6 +194,12 @@ class PredictiveModel(LightningModule, ABC):
                 "or load a checkpoint"
             )
         return self.sizes
+
+    def _scaling_suits(self, rows: Rows) -> bool:
+        """Whether a refined model can keep it. Even a slight change spoils a precise fit."""
+        if self.trend is None or not self.trend.fitted:
+            return False
+        return self.x_scaler.suits(rows.x) and self.y_scaler.suits(self._change(rows))
 
     def _standard_x(self, x: Tensor) -> Tensor:
         # Beyond this bound nothing is known anyway, and squares would overflow.
