@@ -148,7 +148,7 @@ class PoolDataModule(LightningDataModule, ABC):
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        given_seed = self.seed
+        given_seed, before = self.seed, dict(vars(self))
         self._start(state_dict["seed"])
         if self._fingerprint == state_dict["fingerprint"]:
             self.failed = state_dict["failed"].cpu()
@@ -158,6 +158,8 @@ class PoolDataModule(LightningDataModule, ABC):
             raise InputError(
                 "the checkpoint's run had other data: resume with the same rows and settings"
             )
+        elif "splits" in before and given_seed == state_dict["seed"]:
+            vars(self).update(before)
         elif given_seed is not None:
             self._start(given_seed)
 

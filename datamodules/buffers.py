@@ -14,8 +14,10 @@ import gymnasium as gym
 import numpy as np
 from tqdm.auto import tqdm
 
+from nf_uncertainty.arrays import as_tensor
 from nf_uncertainty.datamodules import envs, simulators
 from nf_uncertainty.datamodules.policies import Policy
+from nf_uncertainty.errors import InputError
 from nf_uncertainty.files import atomic
 
 PROBE_STEPS = 300
@@ -58,12 +60,20 @@ class Buffer:
         env.action_space.seed(action_seed)
         state = np.array(env.reset(seed=env_seed)[0])
         while True:
-            action = env.action_space.sample() if self.policy is None else self.policy(state)
+            action = env.action_space.sample() if self.policy is None else self._act(env, state)
             before = simulators.snapshot(env)
             observation, _, terminated, truncated, _ = env.step(action)
             # Copies, since an environment may hand out one array again and again.
             yield state, np.array(action), np.array(observation), before
             state = np.array(env.reset()[0] if terminated or truncated else observation)
+
+    def _act(self, env: gym.Env, state: np.ndarray) -> np.ndarray:
+        assert self.policy is not None
+        action = as_tensor("the policy's action", self.policy(state)).detach().cpu().numpy()
+        if action.shape != env.action_space.shape:
+            expected = env.action_space.shape
+            raise InputError(f"the policy's action must have shape {expected}, got {action.shape}")
+        return action
 
     def _gather(self) -> Arrays:
         with self._make_env() as env:

@@ -1,14 +1,16 @@
 """The stochastic environments of the paper. Importing this registers `WetChicken-v0`."""
 
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, flatdim, flatten_space, unflatten
 
 from nf_uncertainty.errors import InputError, require_at_least
 
 SIZE = 5.0
+MAX_VALUES = 512
 # Berry and Meger, appendix A.4. The weights are printed rounded, and sum to 0.999.
 WEIGHTS = np.array([62, 128, 177, 1, 32, 273, 62, 33, 67, 22, 142]) / 999
 MEANS = np.array([508, -2059, 1355, -675, 504, 358, -332, -647, 2029, -294, 868]) / 1000
@@ -63,14 +65,21 @@ class ActionNoise(gym.ActionWrapper, gym.utils.RecordConstructorArgs):
 
 
 def make(env_id: str) -> gym.Env:
-    """The environment of that name, if its observations and actions are real vectors."""
+    """The environment of that name, with its `Box` observations and actions as vectors."""
     try:
         env = gym.make(env_id)
     except (gym.error.Error, ImportError) as error:
         raise InputError(f"cannot make {env_id}: {error}") from error
-    for name, space in ("observation", env.observation_space), ("action", env.action_space):
-        if not isinstance(space, Box) or len(space.shape) != 1:
-            raise InputError(f"{env_id} must have a vector as its {name}, but has {space}")
+    seen, done = env.observation_space, env.action_space
+    for name, space in ("observation", seen), ("action", done):
+        if not isinstance(space, Box):
+            raise InputError(f"{env_id} must have a Box as its {name} space, but has {space}")
+        if (size := flatdim(space)) > MAX_VALUES:
+            raise InputError(f"{env_id}'s {name} has {size} values; the limit is {MAX_VALUES}")
+    if len(seen.shape or ()) != 1:
+        env = gym.wrappers.FlattenObservation(env)
+    if len(done.shape or ()) != 1:
+        env = gym.wrappers.TransformAction(env, partial(unflatten, done), flatten_space(done))
     return env
 
 

@@ -54,8 +54,8 @@ def _from_named(where: str, arrays: Mapping[str, Any]) -> Transitions:
         raise InputError(f"{where} needs arrays named states and actions, but has {list(arrays)}")
     if following:
         return arrays[states], arrays["actions"], arrays[following]
-    flags = next((names for names in ENDS if all(name in arrays for name in names)), None)
-    if flags is None:
+    flags = [name for names in ENDS for name in names if name in arrays]
+    if not any(set(names) <= set(flags) for names in ENDS):
         raise InputError(
             f"{where} needs next_states, or to mark every episode's last step, time limits "
             "included: by dones, or by both terminals and timeouts"

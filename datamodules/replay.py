@@ -19,7 +19,7 @@ class ReplayBufferDataModule(DynamicsDataModule):
     """Training rows and a pool from a random policy, and test rows from a trained one.
 
     Args:
-        env_id: An environment whose observations and actions are vectors.
+        env_id: An environment with `Box` spaces. Arrays of several axes are flattened.
         policy: What gathers the test rows: an actor's file, a function of the observation, or
             `random`. By default the shipped actor for `env_id`, or random if there is none.
         noise: The weight of the paper's action noise.

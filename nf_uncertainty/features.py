@@ -9,39 +9,43 @@ MIN_WIDTH = 0.02
 
 
 class Trend(nn.Module):
-    """For each target, the input that it stays close to, if there is one.
+    """Which targets stay close to the input in their own column, as a next state does.
 
-    A next state stays close to the state. Learning only the difference is far more precise, and
-    remains right far from the training rows.
+    Learning only the difference is far more precise, and remains right far from the training
+    rows. It is looked for only in data shaped like (state, action) and a state of several values,
+    since any rising curve resembles its input for a while.
     """
 
-    source: Tensor
     used: Tensor
     fitted: Tensor
 
     def __init__(self, outputs: int) -> None:
         super().__init__()
-        self.register_buffer("source", torch.zeros(outputs, dtype=torch.int64))
         self.register_buffer("used", torch.zeros(outputs, dtype=torch.bool))
         self.register_buffer("fitted", torch.tensor(False))
 
     def fit(self, x: Tensor, y: Tensor) -> None:
         """Choose from rows in the user's units."""
-        x, y = thinned(x).double(), thinned(y).double()
-        for output, target in enumerate(y.split(1, 1)):
-            closest, source = _deviation(target - x).min(0)
+        if x.shape[1] > y.shape[1] > 1:
+            alone, change, steeper = _deviations(x, y)
             # A target that grows much faster than the input is only correlated with it.
-            alone, steeper = _deviation(target - x[:, source, None] * x.new_tensor([0, 2]))
-            self.source[output], self.used[output] = source, closest < min(CLOSER * alone, steeper)
+            self.used.copy_((change < CLOSER * alone) & (change < steeper))
         self.fitted.fill_(True)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def suits(self, x: Tensor, y: Tensor) -> bool:
+        """Whether it is fitted, and does no harm on these rows."""
+        if not self.used.any():
+            return bool(self.fitted)
+        alone, change, _ = _deviations(x, y)
+        return bool((change <= alone)[self.used].all())
+
+    def forward(self, x: Tensor) -> Tensor | float:
         """The part (B, D) of the targets that x (B, K) gives away."""
-        return x.index_select(1, self.source) * self.used
+        return x[:, : len(self.used)] * self.used if x.shape[1] > len(self.used) else 0.0
 
 
 class Pieces(nn.Module):
-    """Ramps between the quantiles of each input (Gorishniy et al., 2022).
+    """Smooth ramps between the quantiles of each input, after Gorishniy et al. (2022).
 
     With them a network easily learns a threshold in one input, such as a joint's limit.
     """
@@ -58,10 +62,10 @@ class Pieces(nn.Module):
         self.knots.copy_(torch.stack([each.unique().quantile(levels) for each in thinned(x).T]))
 
     def forward(self, x: Tensor) -> Tensor:
-        """Map standardised x (..., B, K) to (..., B, K × count) numbers from -1 to 1."""
+        """Map standardised x (..., B, K) to (..., B, K × count) numbers from -½ to ½."""
         low, high = self.knots[:, :-1], self.knots[:, 1:]
         ramps = (2 * x[..., None] - (low + high)) / (high - low).clamp_min(MIN_WIDTH)
-        return ramps.clamp(-1, 1).flatten(-2)
+        return ramps.tanh().flatten(-2) / 2
 
 
 def thinned(rows: Tensor, limit: int = MAX_ROWS) -> Tensor:
@@ -69,5 +73,8 @@ def thinned(rows: Tensor, limit: int = MAX_ROWS) -> Tensor:
     return rows[:: -(-len(rows) // limit)]
 
 
-def _deviation(columns: Tensor) -> Tensor:
-    return (columns - columns.median(0).values).abs().mean(0)
+def _deviations(x: Tensor, y: Tensor) -> list[Tensor]:
+    """How widely each target is spread, less 0, 1 and 2 times its own column of x."""
+    x, y = thinned(x)[:, : y.shape[1]].double(), thinned(y).double()
+    rests = (y - times * x for times in range(3))
+    return [(rest - rest.median(0).values).abs().mean(0) for rest in rests]

@@ -21,6 +21,10 @@ class GaussianHead(nn.Module):
         self.linear = nn.Parameter(torch.zeros(len(network.weight), outputs, inputs))
         count = network.sizes[0] // inputs - 1
         self.pieces = Pieces(inputs, count) if count else None
+        if count:
+            # It starts as a network without pieces, so that a smooth target stays smooth.
+            self._first_layer()[..., inputs:] = 0
+            self._first_layer().mul_((1 + count) ** 0.5)
 
     def forward(self, x: Tensor, *, fresh_masks: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """Map x (B, K) to the mean and scale (M, B, D), and the extra outputs (M, B, extra)."""
@@ -49,8 +53,11 @@ class GaussianHead(nn.Module):
 
         An input that does not matter then has no effect, however far out it lies.
         """
-        inputs, units = self.network.sizes[:2]
-        first = self.network.weight[:, : inputs * units].view(-1, units, inputs)
+        first = self._first_layer()
         sizes = first.square().mean(1, keepdim=True).sqrt()
         first.mul_((1 - amount / (sizes + 1e-12)).clamp_min(0))
         self.linear.copy_(F.softshrink(self.linear, amount))
+
+    def _first_layer(self) -> Tensor:
+        inputs, units = self.network.sizes[:2]
+        return self.network.weight.detach()[:, : inputs * units].view(-1, units, inputs)

@@ -18,7 +18,6 @@ class Recipe:
     name: RecipeName
     lr: float
     min_scale: float
-    blur: float
     first_steps: int
 
     @property
@@ -27,12 +26,12 @@ class Recipe:
 
     def filled(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """A model's settings, with this recipe's in place of those that it left open."""
-        own = {"recipe": self.name, "lr": self.lr, "min_scale": self.min_scale, "blur": self.blur}
+        own = {"recipe": self.name, "lr": self.lr, "min_scale": self.min_scale}
         return dict(settings) | {key: own[key] for key in own if settings.get(key) is None}
 
 
-PLAIN = Recipe("plain", lr=0.01, min_scale=1e-3, blur=8.0, first_steps=500)
-REFINED = Recipe("refined", lr=0.004, min_scale=1e-4, blur=32.0, first_steps=2000)
+PLAIN = Recipe("plain", lr=0.01, min_scale=1e-3, first_steps=500)
+REFINED = Recipe("refined", lr=0.004, min_scale=1e-4, first_steps=2000)
 RECIPES = {recipe.name: recipe for recipe in (PLAIN, REFINED)}
 
 
@@ -47,4 +46,4 @@ class default(Generic[T]):
 
 
 def recipe_of(state_dict: Mapping[str, Any]) -> Recipe:
-    return REFINED if "trend.source" in state_dict else PLAIN
+    return REFINED if "trend.used" in state_dict else PLAIN

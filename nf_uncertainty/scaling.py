@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 
 DRIFT = 4.0
+MIN_SHARE = 1e-3
+"""The least scale of a column that its trend explains, as a share of its own."""
 
 
 class Scaler(nn.Module):
@@ -19,18 +21,22 @@ class Scaler(nn.Module):
         self.register_buffer("scale", torch.ones(columns, dtype=torch.float64))
         self.register_buffer("was_double", torch.tensor(False))
 
-    def fit(self, values: Tensor) -> None:
-        """Take the statistics of `values` (B, columns). A constant column is only centred."""
-        scale, center = torch.std_mean(values.double(), 0, correction=0)
-        rounding = torch.finfo(values.dtype).eps * center.abs()
+    def fit(self, values: Tensor, less: Tensor | float = 0.0) -> None:
+        """Take the statistics of `values` (B, columns) `less` a trend.
+
+        A constant column is only centred.
+        """
+        whole, center = torch.std_mean(values.double(), 0, correction=0)
+        varies = whole > torch.finfo(values.dtype).eps * center.abs()
+        scale, center = torch.std_mean(values.double() - less, 0, correction=0)
         self.center.copy_(center)
-        self.scale.copy_(scale.where(scale > rounding, 1.0))
+        self.scale.copy_(scale.maximum(MIN_SHARE * whole).where(varies, 1.0))
         self.was_double.fill_(values.dtype == torch.float64)
 
-    def suits(self, values: Tensor) -> bool:
+    def suits(self, values: Tensor, less: Tensor | float = 0.0) -> bool:
         """Whether `values` come out near 0, and of about the right size."""
         fresh = Scaler(values.shape[1]).to(values.device)
-        fresh.fit(values)
+        fresh.fit(values, less)
         ratio = fresh.scale / self.scale
         close = (self(fresh.center).abs() < DRIFT / 2) & (ratio < DRIFT) & (ratio > 1 / DRIFT)
         return bool(close.all() and fresh.was_double == self.was_double)

@@ -41,6 +41,7 @@ class Widening(nn.Module):
     surplus: Tensor
     rows: Tensor
     tails: Tensor | None
+    least_gain = 0.0
 
     def __init__(self, outputs: int, strength: float, refined: bool, gaussian: bool) -> None:
         super().__init__()
@@ -104,6 +105,7 @@ class Widening(nn.Module):
             levels = torch.special.ndtr((wide.flow.to_base(z)[0] - wide.loc) / wide.scale).mean(0)
             squares = torch.special.ndtri(levels).clamp(-MAX_SCORE, MAX_SCORE).square().sum(0)
             gain = (PRIOR_ROWS * expected + self.noise_gain * squares) / (PRIOR_ROWS + len(levels))
+            gain = gain.clamp_min(self.least_gain)
             self.noise_gain.copy_(gain.where(self.surplus <= 0, gain.maximum(expected)))
         return self._widen(base, novelty)
 

@@ -60,6 +60,11 @@ def test_a_policy_sees_each_particles_state():
     )
 
 
+def test_a_float32_policy_drives_a_model_of_float64_data():
+    (model := Drifting()).y_scaler.was_double.fill_(True)
+    assert rollout(model, torch.zeros(1), torch.nn.Linear(1, 1), 3).states.shape == (4, 20, 1)
+
+
 def test_gradients_match_finite_differences(trained, name):
     model = trained(name, 2)
 

@@ -78,7 +78,7 @@ def test_bad_environments_and_actors_are_refused():
     torch.save({}, "empty.pt")
     for arguments, message in [
         (["Nope-v0"], "cannot make Nope-v0"),
-        (["CartPole-v1"], "vector as its action"),
+        (["CartPole-v1"], "Box as its action"),
         (["MountainCarContinuous-v0"], "train one with"),
         (["Pendulum-v1", "empty.pt"], "not an actor for Pendulum-v1"),
     ]:

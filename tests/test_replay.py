@@ -58,6 +58,17 @@ class Secretive(envs.WetChicken):
         return observation + self.wind, *rest
 
 
+class Grid(Counter):
+    observation_space, action_space = Box(-9, 9, (2, 2)), Box(-1, 1, (2, 2))
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros((2, 2)), {}
+
+    def step(self, action):
+        return action.T, 0.0, False, False, {}
+
+
+gym.register("Grid-v0", Grid, disable_env_checker=True)
 gym.register("CutOff-v0", Counter, max_episode_steps=3, disable_env_checker=True)
 gym.register("Ending-v0", Counter, kwargs={"end": 3}, disable_env_checker=True)
 gym.register("Secretive-v0", Secretive, disable_env_checker=True)
@@ -81,6 +92,17 @@ def test_no_transition_crosses_an_episodes_end(env_id):
     assert splits.pool[:, 0].tolist() == [0, 1, 2] * 2
     assert splits.pool_y[:, 0].tolist() == [1, 2, 3] * 2
     assert splits.truth is None
+
+
+def test_spaces_of_several_axes_are_flattened():
+    x, y = ready(ReplayBufferDataModule("Grid-v0", **SMALL)).labelled
+    assert y.equal(x[:, [4, 6, 5, 7]])
+
+
+@pytest.mark.parametrize("action", [np.zeros(3), (np.zeros(2), None)])
+def test_a_policys_unusable_action_is_refused(action):
+    with pytest.raises(InputError, match="the policy's action must"):
+        ready(WetChickenDataModule(policy=lambda state: action, **SMALL))
 
 
 def pendulum_speed(x, torque):
@@ -187,8 +209,8 @@ def test_a_cache_that_cannot_be_written_costs_only_time(cache):
     [
         ("Nowhere-v0", "cannot make Nowhere-v0"),
         ("no_such_package:Thing-v0", "cannot make no_such_package"),
-        ("CartPole-v1", "vector as its action"),
-        ("FrozenLake-v1", "vector as its observation"),
+        ("CartPole-v1", "Box as its action"),
+        ("FrozenLake-v1", "Box as its observation"),
     ],
 )
 def test_unusable_environments_are_refused(env_id, message):
@@ -206,13 +228,14 @@ def test_a_constant_state_stays_what_it_is(fit):
 
 
 @given(st.lists(st.tuples(st.integers(2, 5), st.booleans()), min_size=2, max_size=5))
-def test_episodes_in_one_long_array_are_kept_apart(episodes):
+@pytest.mark.parametrize("name", ["terminals", "dones"])
+def test_episodes_in_one_long_array_are_kept_apart(name, episodes):
     states = np.concatenate([100 * n + np.arange(size) for n, (size, _) in enumerate(episodes)])
     ends = np.cumsum([size for size, _ in episodes]) - 1
     flags = np.zeros((2, len(states)), bool)
     flags[[int(cut_off) for _, cut_off in episodes], ends] = True
     source = {"observations": states, "actions": -states}
-    x, y = TransitionDataModule(source | {"terminals": flags[0], "timeouts": flags[1]}).rows
+    x, y = TransitionDataModule(source | {name: flags[0], "timeouts": flags[1]}).rows
     assert len(x) == len(states) - len(episodes)
     assert y[:, 0].equal(x[:, 0] + 1)
     assert x[:, 1].equal(-x[:, 0])
@@ -294,5 +317,7 @@ def test_added_transitions_survive_a_resume(trainer):
     assert resumed[:23].equal(first)
     assert load(LAST).predict([[1, 0]]).mean.shape == (1, 1)
     data.add([8], [0], [9])
+    trainer().test(PNE(), data, ckpt_path=LAST, verbose=False)
+    assert len(data.labelled.x) == 24
     with pytest.raises(InputError, match="had other data"):
         run(2, data, ckpt_path=LAST)

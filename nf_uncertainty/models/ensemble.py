@@ -14,6 +14,7 @@ from nf_uncertainty.models.base import UncertaintyModel
 from nf_uncertainty.nn import ACTIVATIONS, Activation, MemberMLP
 from nf_uncertainty.recipes import default
 
+FEW_ROWS = 300
 PIECES, MAX_PIECES = 4, 256
 SPARSITY, SPARSE_ROWS, MAX_SCARCITY = 0.05, 1000, 9
 
@@ -30,8 +31,7 @@ class Ensemble(UncertaintyModel):
         min_scale: The narrowest that a member's Gaussian gets, as a share of the target's
             standard deviation. By default the recipe's.
         blur: Training adds noise to the targets, of `blur` / rows times the usual scale.
-            It keeps a member from collapsing onto single rows. By default the recipe's;
-            0 also turns dithering off.
+            It keeps a member from collapsing onto single rows. 0 also turns dithering off.
     """
 
     head: GaussianHead
@@ -43,7 +43,7 @@ class Ensemble(UncertaintyModel):
         independent: bool = False,
         activation: Activation = "silu",
         min_scale: float | None = None,
-        blur: float | None = None,
+        blur: float = 8.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -56,19 +56,13 @@ class Ensemble(UncertaintyModel):
         self.member_count, self.hidden = members, hidden
         self.default_criterion = "epistemic" if members > 1 else "total"
         self.masked = members > 1 and not independent
-        self.activation, self.dithers = activation, blur != 0
+        self.activation, self.blur, self.dithers = activation, blur, blur > 0
         if min_scale is not None:
             self.min_scale = min_scale
-        if blur is not None:
-            self.blur = blur
 
     @default
     def min_scale(self) -> float:
         return self.recipe.min_scale
-
-    @default
-    def blur(self) -> float:
-        return self.recipe.blur
 
     @default
     def restarts(self) -> bool:
@@ -119,7 +113,9 @@ class Ensemble(UncertaintyModel):
         if not self.training or not self.blur:
             return None
         typical = scale.detach().log().mean((0, 1)).exp()
-        return torch.randn_like(scale[0]) * (typical * self.blur / max(self.train_count, 10))
+        rows = max(self.train_count, 10)
+        blur = self.blur * (1 + FEW_ROWS / max(rows, 100) if self.recipe.refined else 1)
+        return torch.randn_like(scale[0]) * (typical * blur / rows)
 
     def gaussians(self, loc: Tensor, scale: Tensor) -> Members:
         """Gaussian members, blurred in training."""

@@ -20,6 +20,7 @@ from nf_uncertainty.splines import SPLINES
 MAX_BINS = 128
 SPLINE_DECAY = 25.0
 MAX_JOINT_OUTPUTS = 2
+LEAST_GAIN = 0.8
 SHORTLIST = 10
 
 
@@ -64,6 +65,9 @@ class FlowEnsemble(Ensemble):
 
     def build(self, inputs: int, outputs: int) -> None:
         self.head = self.make_head(inputs, outputs, outputs * (outputs - 1) // 2)
+        if self.recipe.refined and outputs <= MAX_JOINT_OUTPUTS:
+            # These splines hold whole modes, and a narrower base would not reach the rare ones.
+            self.widener.least_gain = LEAST_GAIN
         self.flow: nn.Module
         if (transform := self._transform[0]) is not None:
             copies = 1 if self.shares_flow else self.member_count

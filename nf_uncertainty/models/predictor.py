@@ -154,7 +154,7 @@ class PredictiveModel(LightningModule, ABC):
         self.x_scaler.fit(rows.x)
         if self.trend is not None:
             self.trend.fit(*rows)
-        self.y_scaler.fit(self._change(rows))
+        self.y_scaler.fit(rows.y, self._trend(rows.x))
 
     def chunk_rows(self, on_cpu: float) -> int:
         """How many rows to handle at a time on this device."""
@@ -197,19 +197,17 @@ class PredictiveModel(LightningModule, ABC):
 
     def _scaling_suits(self, rows: Rows) -> bool:
         """Whether a refined model can keep it. Even a slight change spoils a precise fit."""
-        if self.trend is None or not self.trend.fitted:
+        if self.trend is None or not self.trend.suits(*rows):
             return False
-        return self.x_scaler.suits(rows.x) and self.y_scaler.suits(self._change(rows))
+        return self.x_scaler.suits(rows.x) and self.y_scaler.suits(rows.y, self._trend(rows.x))
 
     def _standard_x(self, x: Tensor) -> Tensor:
         # Beyond this bound nothing is known anyway, and squares would overflow.
         return self.x_scaler(x).clamp(-FAR, FAR).to(self.dtype)
 
     def _standard(self, rows: Rows) -> Rows:
-        return Rows(self._standard_x(rows.x), self.y_scaler(self._change(rows)).to(self.dtype))
-
-    def _change(self, rows: Rows) -> Tensor:
-        return rows.y if self.trend is None else (rows.y - self._trend(rows.x)).to(rows.y.dtype)
+        y = self.y_scaler(rows.y if self.trend is None else rows.y - self._trend(rows.x))
+        return Rows(self._standard_x(rows.x), y.to(self.dtype))
 
     def _trend(self, x: Tensor) -> Tensor | float:
         if self.trend is None:
