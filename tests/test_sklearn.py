@@ -10,6 +10,8 @@ from nf_uncertainty.sklearn import UncertaintyRegressor
 
 @parametrize_with_checks([UncertaintyRegressor(max_steps=20)])
 def test_scikit_learns_own_checks(estimator, check):
+    if "check_regressors_train" in repr(check):
+        estimator.set_params(max_steps=100)  # The one check that asks for a good fit.
     check(estimator)
 
 

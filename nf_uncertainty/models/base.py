@@ -30,6 +30,7 @@ ROUND_STEPS = 100
 MANY_OUTPUTS = 8
 FULL_RATE_STEPS = 600
 POLISHING_RATE = 0.25
+SELECTION_ROWS = 2
 FREE_SETTINGS = {"lr", "weight_decay", "anneal", "samples", "space"}
 """What may differ from a checkpoint except in a resume: its weights mean the same under any."""
 
@@ -289,6 +290,9 @@ class UncertaintyModel(PredictiveModel):
             self.weight_decay.boost = float(search.best_weights.pop("boost"))
             self.load_state_dict(self.state_dict() | search.best_weights)
             search.best_weights = {}
+            if self.restarts and self.widening:
+                # The same few rows chose the weights and measured their error, which flatters.
+                self.widener.noise_gain *= 1 + SELECTION_ROWS / len(held.x)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["hyper_parameters"] = training.plain(dict(self.hparams))
