@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 MAX_DECAY = 20.0
 MAX_INPUT_FACTOR = 50.0
-MIN_BOOST, MAX_BOOST = 2.0, 30.0
+MIN_REFINED_BOOST, MAX_BOOST = 2.0, 30.0
 TOLERATED_EXCESS = 1.5
 
 
@@ -30,7 +30,7 @@ class WeightDecay:
             strength = self.boost * (strength * factor if refined else max(strength, factor))
         return min(decay * strength, MAX_DECAY)
 
-    def respond(self, excess: float) -> None:
+    def respond(self, excess: float, refined: bool) -> None:
         """Follow up on held-out rows that were `excess` times noisier than expected."""
         change = min(max(excess / TOLERATED_EXCESS, 0.5), 9) ** 0.5
-        self.boost = min(max(self.boost * change, MIN_BOOST), MAX_BOOST)
+        self.boost = min(max(self.boost * change, MIN_REFINED_BOOST if refined else 1), MAX_BOOST)

@@ -271,7 +271,8 @@ class UncertaintyModel(PredictiveModel):
         if self._hold_out is not None and self.widening:
             with torch.no_grad(), evaluating(self):
                 x, y = self._standard(self._dithered(self._hold_out.held))
-                self.weight_decay.respond(self.widener.calibrate(self.members(x), x, y))
+                excess = self.widener.calibrate(self.members(x), x, y)
+            self.weight_decay.respond(excess, self.recipe.refined)
         search = self._cycle
         if not isinstance(search, Search):
             return
