@@ -232,6 +232,11 @@ def test_names_do_not_mislead():
     assert parsed(data) == {"NO": [0.5, 2, 3], "lot": ["1", "1", "2"], "y": [1, 2, 3]}
 
 
+def test_earlier_predictions_are_no_inputs():
+    content = "x_mean,y,Y_mean,y_mean_given,y_sample_1,epistemic_given\n1,1,1,1,1,1\n2,2,2,2,2,2"
+    assert dataset(content).encoding.names == ["x_mean"]
+
+
 def test_limits(monkeypatch):
     content = "x,kind,y\n" + "".join(f"{i / 3},k{i % 101},{i}\n" for i in range(303))
     assert dataset(content).left_out == {"kind": "over 100 categories"}

@@ -14,9 +14,8 @@ from nf_uncertainty import checkpoints
 from nf_uncertainty.errors import InputError, require_count
 from nf_uncertainty.models import UncertaintyModel, load
 from nf_uncertainty.tables import Encoding, Reading, Table, read_blocks, write_table
-from nf_uncertainty.tables.cells import Cell, counted
+from nf_uncertainty.tables.cells import SCORES, SUMMARIES, Cell, counted
 from nf_uncertainty.tables.columns import STAND_INS
-from nf_uncertainty.tables.dataset import SCORES, SUMMARIES
 from nf_uncertainty.tables.encoding import KEY, Values, take
 from nf_uncertainty.tables.numbers import usual_mark
 from nf_uncertainty.tables.writing import check_output, extended

@@ -14,6 +14,8 @@ MISSING_QUANTITY = {word.casefold() for word in MISSING} | {
 FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r"
 INVISIBLE = dict.fromkeys([0xAD, 0x200B, 0x200E, 0x200F, 0xFEFF])
 WHOLE = re.compile(r"\d+\.0")
+SUMMARIES = "mean", "std", "q05", "q50", "q95", "aleatoric_std", "epistemic_std"
+SCORES = "aleatoric", "epistemic"
 LISTED = 5
 
 
@@ -42,6 +44,13 @@ def level(name: str) -> str:
         return name.partition(".")[0]
     formula = (len(name) <= 2 and name.lower() != "no") or any(map(str.isdigit, name))
     return name if formula else name.casefold()
+
+
+def is_added(name: str, targets: Sequence[str] | None = None) -> bool:
+    """Whether `predict` or `suggest` adds a column of this name, for these targets or any."""
+    target = ".+" if targets is None else "|".join(map(re.escape, targets))
+    ends, scores = "|".join(SUMMARIES), "|".join(SCORES)
+    return bool(re.fullmatch(rf"(?i)({scores}|({target})_({ends}|sample_\d+))(_given)*", name))
 
 
 def listing(items: Sequence[object], most: int = LISTED) -> str:

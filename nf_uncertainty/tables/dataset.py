@@ -6,14 +6,12 @@ import numpy as np
 
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.tables import kinds
-from nf_uncertainty.tables.cells import counted, listing, text
+from nf_uncertainty.tables.cells import counted, is_added, listing, text
 from nf_uncertainty.tables.columns import Column
 from nf_uncertainty.tables.encoding import Encoding, Values, settings, take
 from nf_uncertainty.tables.table import Names, Table, as_names
 
 PENDING = "pending"
-SUMMARIES = "mean", "std", "q05", "q50", "q95", "aleatoric_std", "epistemic_std"
-SCORES = "aleatoric", "epistemic"
 AS_TEXT = ". If the column is not numbers, name it in `categories` or `ignore`"
 
 
@@ -147,19 +145,18 @@ class Dataset:
                 f"{' and '.join(map(repr, self.targets))}, and a model needs at least 2"
             )
 
-    def _offered(self, ignore: Names, asked: Sequence[str]) -> list[str]:
+    def _offered(self, ignore: Names, asked: list[str]) -> list[str]:
         """The columns that may be inputs, when the user has not listed them."""
         table, offered = self.table, []
         # `position` refuses a name that is not there. One that is there twice can be ignored.
         ignored = {p for n in as_names(ignore) for p in table.matches(n) or [table.position(n)]}
-        written = {*SCORES, *(f"{t}_{summary}" for t in self.targets for summary in SUMMARIES)}
         for place, name in enumerate(table.names):
             if not name:
                 if any(text(row[place]) for row in table.rows):
                     self.left_out[f"column {place + 1}"] = "it has no name"
             elif place in ignored:
                 self.left_out[name] = "as asked"
-            elif name in written and name not in asked:
+            elif is_added(name, self.targets) and name not in asked + self.targets:
                 self.left_out[name] = "it describes a target"
             elif name not in self.targets:
                 offered.append(name)
