@@ -206,6 +206,15 @@ def test_pending_experiments_are_not_offered_again(capsys):
     assert "Only 1 candidate to choose from" in batch.notes
 
 
+@pytest.mark.parametrize(("mark", "output"), [(",", "a.csv"), (".", "a.csv"), (".", "a.xlsx")])
+def test_a_pending_batch_is_read_as_its_table_is(mark, output):
+    ideas = [f"1{mark}{digits}" for digits in (125, 250, 375, 625)]
+    write("t.csv", "c;y", "0,5;1", "0,7;2", *(f"{idea};" for idea in ideas))
+    first = suggest("t.csv", "y", 2, output=output, max_steps=2)
+    second = suggest("t.csv", "y", 4, pending=output, max_steps=2)
+    assert sorted(row[0] for row in first.rows + second.rows) == ideas
+
+
 def test_suggest_goes_where_nothing_is_known():
     rows = [f"2024-01-{1 + i},{i / 20},{'ab'[i % 2]},{i}" for i in range(20)]
     write("t.csv", "day,x,kind,y", *rows)

@@ -181,6 +181,7 @@ def test_cells(cells, options, expected):
         ("x,y\n1,1\n2,2,5\n3,3", r"line 3: 3 cells under a header of 2"),
         ('x,y\n1,1\n"2,2\n3,3', r"line 3: a quote"),
         ("n,x,y\na,1,1\nb,2,2\nTotal,3,3", r"line 4: 'Total'"),
+        ('x,y,y_mean\n"1,250",1,0.5\n"1,375",2,0.7', "'1,250' could mean 1250 or 1.25"),
         ("x,x,y\n1,2,3\n4,5,6", r"columns 1, 2 are all called 'x'"),
         ("x,z\n1,2", r"no column 'y'; it has 'x', 'z'"),
         ("x,y\n1,2\n3,", r"1 row with a value for 'y'"),

@@ -12,7 +12,7 @@ from torch import Tensor
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.lab.ranges import Range, from_ranges
 from nf_uncertainty.tables import Dataset, Table, read_table
-from nf_uncertainty.tables.cells import Cell, counted
+from nf_uncertainty.tables.cells import Cell, counted, text
 from nf_uncertainty.tables.encoding import Values, settings, take
 
 
@@ -81,7 +81,7 @@ def unmeasured(
     """Pass over the settings that are measured, under way or offered twice."""
     encoding = dataset.encoding
     parts = [take(dataset.values, ~dataset.unlabelled & ~dataset.blank)]
-    parts += map(encoding.parse, [*pending, offered])
+    parts += map(encoding.parse, [*(_settled(t, dataset, offered) for t in pending), offered])
     values = [np.concatenate(column) for column in zip(*parts, strict=True)]
     start = len(values[0]) - len(offered)
     first = np.sort(np.unique(settings(values), return_index=True)[1])
@@ -93,3 +93,18 @@ def unmeasured(
     found = Candidates(offered.header, rows, take(values, new), points[new], points[:start])
     passed = f"Passed over {counted(len(offered) - len(new))}: measured, pending or listed twice"
     return found, [passed] if len(new) < len(offered) else []
+
+
+def _settled(pending: Table, dataset: Dataset, offered: Table) -> Table:
+    """With numbers read as where they were copied from: a few rows may not show what 1,250 is."""
+    rows = [list(row) for row in pending.rows]
+    for column, values in zip(dataset.encoding.columns, dataset.values, strict=True):
+        if column.kind == "number":
+            cells = dataset.table.column(column.name) + offered.column(column.name)
+            numbers = values.tolist() + column.parse(offered).tolist()
+            known = dict(zip(map(text, cells), numbers, strict=True))
+            place = pending.position(column.name)
+            for row in rows:
+                if isinstance(row[place], str):
+                    row[place] = known.get(text(row[place]), row[place])
+    return replace(pending, rows=rows)

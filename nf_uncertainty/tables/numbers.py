@@ -4,10 +4,11 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import compress
 
 import numpy as np
 
-from nf_uncertainty.tables.cells import MISSING_QUANTITY, Cell, text
+from nf_uncertainty.tables.cells import MISSING_QUANTITY, Cell, is_added, text
 from nf_uncertainty.tables.table import Table
 
 STYLES = {
@@ -106,7 +107,9 @@ def _marks(cells: Iterable[dict[str, float]]) -> set[str]:
 
 def _file_marks(table: Table) -> set[str]:
     if "marks" not in table.habits:
-        written = {cell for row in table.rows for cell in row if isinstance(cell, str)}
+        # Added columns have decimal points, whatever the given ones have.
+        given = [not is_added(name) for name in table.names]
+        written = {c for row in table.rows for c in compress(row, given) if isinstance(c, str)}
         table.habits["marks"] = _marks(readings(text(cell)) for cell in written)
     return table.habits["marks"]
 
