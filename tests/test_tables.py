@@ -159,6 +159,8 @@ def test_one_late_day_settles_a_column_of_dates(days, day_first):
         (["1970-01-02T06:00+06:00", "1970-01-02 12:00"], {}, [1, 1.5]),
         (["18.00.00", "10.03.00"], {}, [18, 10.05]),
         (["6:30 PM", "12:15 am"], {}, [18.5, 0.25]),
+        (["Dec-23", "Jan-24", "September-24"], {}, [19692, 19723, 19967]),
+        (["Octane 95", "Marker 12", "Octane 95"], {}, ["Octane 95", "Marker 12", "Octane 95"]),
         (["Na", "Co", "CO", "Na", "NA"], {}, ["Na", "Co", "CO", "Na", ""]),
     ],
 )

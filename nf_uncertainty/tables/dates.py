@@ -3,6 +3,7 @@
 import math
 import re
 from datetime import UTC, date, datetime, time, timedelta
+from itertools import chain
 
 import numpy as np
 from dateutil import parser
@@ -11,7 +12,8 @@ from nf_uncertainty.tables.cells import Cell, text
 from nf_uncertainty.tables.numbers import is_missing
 from nf_uncertainty.tables.table import Table
 
-MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+MONTH = rf"({'|'.join(chain(*parser.parserinfo.MONTHS))})\.?"
+MONTH_YEAR = re.compile(rf"{MONTH}-\d\d", re.IGNORECASE)
 CLOCK = r"([T ]\d\d?:\d\d.*)?"
 YEAR_LAST = re.compile(rf"(\d\d?)([./-])(\d\d?)\2(\d\d|\d{{4}}){CLOCK}")
 PLAIN_DATE = re.compile(
@@ -76,6 +78,8 @@ def parse_dates(table: Table, name: str, usual: bool | None = None) -> np.ndarra
                 raise ValueError(written)
             # Told that days come first, dateutil would also read 2024-01-02 as February.
             swap = day_first and bool(YEAR_LAST.fullmatch(written))
+            # Spreadsheets show January 2024 as Jan-24, in which dateutil sees a day.
+            written = f"1-{written}" if MONTH_YEAR.fullmatch(written) else written
             moment = parser.parse(written, default=EPOCH, dayfirst=swap)
             return (moment - EPOCH) / timedelta(days=1)
         except (ValueError, OverflowError):
