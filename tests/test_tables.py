@@ -161,6 +161,7 @@ def test_one_late_day_settles_a_column_of_dates(days, day_first):
         (["6:30 PM", "12:15 am"], {}, [18.5, 0.25]),
         (["Dec-23", "Jan-24", "September-24"], {}, [19692, 19723, 19967]),
         (["Octane 95", "Marker 12", "Octane 95"], {}, ["Octane 95", "Marker 12", "Octane 95"]),
+        (["1:10", "1:20", "1:100", "1:10"], {}, ["1:10", "1:20", "1:100", "1:10"]),
         (["Na", "Co", "CO", "Na", "NA"], {}, ["Na", "Co", "CO", "Na", ""]),
     ],
 )
@@ -238,6 +239,12 @@ def test_names_do_not_mislead():
 def test_earlier_predictions_are_no_inputs():
     content = "x_mean,y,Y_mean,y_mean_given,y_sample_1,epistemic_given\n1,1,1,1,1,1\n2,2,2,2,2,2"
     assert dataset(content).encoding.names == ["x_mean"]
+
+
+def test_a_ratio_is_no_time():
+    data = dataset("Mix ratio,duration,y\n50:50,1:30,1\n70:30,2:00,2\n50:50,2:00,3")
+    assert parsed(data)["Mix ratio"] == ["50:50", "70:30", "50:50"]
+    assert parsed(data)["duration"] == [1.5, 2, 2]
 
 
 def test_limits(monkeypatch):

@@ -25,6 +25,8 @@ IDENTIFIER = re.compile(
 )
 FRACTION = re.compile(r"-?\d+[.,]\d*[1-9]\d*")
 REMARKS = re.compile(r"(.*[\W_])?(comment|note|remark|description)s?", re.IGNORECASE)
+RATIO = re.compile(r"\d+:\d+")
+RATIO_NAME = re.compile(r"(?<![a-z])(ratio|dilution)", re.IGNORECASE)
 NINES = re.compile(r"-9{2,}(\.9+)?|9{3,}(\.9+)?")
 NEGATIVE_CODE = re.compile(r"-[1-9]0{2,}")
 
@@ -45,7 +47,8 @@ def infer(table: Table, name: str, others: Sequence[Table], insist: bool) -> Col
     # NO is also a gas, and ID an inner diameter.
     fractions = any(FRACTION.fullmatch(text(cell)) for cell in sample)
     if insist or fractions or not IDENTIFIER.fullmatch(name):
-        dates, times = sum(map(is_date, sample)), sum(map(is_time, sample))
+        dates = sum(map(is_date, sample))
+        times = 0 if _are_ratios(name, sample) else sum(map(is_time, sample))
         # 10.03.04 is a date, unless the column also has the likes of 18.00.00.
         if 2 * max(dates, times) > len(sample):
             column = Column(name, "time" if times > dates else "date")
@@ -95,6 +98,12 @@ def _sample(table: Table, cells: Sequence[Cell]) -> list[Cell]:
     filled = [cell for cell in cells if cell not in ("", None)]
     spread = filled[:: len(filled) // SAMPLE + 1]
     return [cell for cell in spread if not is_missing(text(cell), table)]
+
+
+def _are_ratios(name: str, sample: Sequence[Cell]) -> bool:
+    """1:20 could be a time, but not beside 1:100."""
+    ratios = [cell for cell in sample if RATIO.fullmatch(text(cell))]
+    return bool(ratios and RATIO_NAME.search(name)) or not all(map(is_time, ratios))
 
 
 def _levels(cells: Sequence[Cell]) -> list[str]:
