@@ -18,7 +18,15 @@ STYLES = {
     )
     for mark, group in (".,", ",.")
 }
-QUANTITY = re.compile(r"([$€£¥]?) ?[<>≤≥~]? ?[+−-]?[\d.,]*\d( ?[%‰€$£¥]| ?°[CF]?| [^\W\d]\S{0,5})?")
+# Only these count without a space, because 316L and 3a are names.
+UNIT = (
+    r"[%‰€$£¥]|[°º][CF]?|[mµμun][lL]|[kcmµμun]?(?:g|m|M|mol|s|V|W)"
+    r"|[kMG]?(?:Pa|Hz)|m?bar|h|min|rpm|ppm"
+)
+QUANTITY = re.compile(
+    r"([$€£¥]?) ?[<>≤≥~]? ?[+−-]?[\d.,]*\d(?:[eE][+-]?\d+)?"
+    rf"( ?(?:{UNIT})| minutes| seconds| [^\W\d]\S{{0,5}})?"
+)
 NOT_PLAIN = re.compile(r"[^\d.eE+-]")
 
 
