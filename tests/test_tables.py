@@ -166,6 +166,7 @@ def test_one_late_day_settles_a_column_of_dates(days, day_first):
         (["1e-3 M", "2e-4 M"], {}, [0.001, 0.0002]),
         (["5 minutes", "20 minutes"], {}, [5, 20]),
         (["316L", "304L", "316L"], {}, ["316L", "304L", "316L"]),
+        (["CoS", "COS", "cos", "CoS"], {}, ["CoS", "cos", "cos", "CoS"]),
         (["Na", "Co", "CO", "Na", "NA"], {}, ["Na", "Co", "CO", "Na", ""]),
     ],
 )

@@ -14,6 +14,7 @@ MISSING_QUANTITY = {word.casefold() for word in MISSING} | {
 FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r"
 INVISIBLE = dict.fromkeys([0xAD, 0x200B, 0x200E, 0x200F, 0xFEFF])
 WHOLE = re.compile(r"\d+\.0")
+COMPOUND = re.compile(r"[A-Z][a-z][A-Z]")
 SUMMARIES = "mean", "std", "q05", "q50", "q95", "aleatoric_std", "epistemic_std"
 SCORES = "aleatoric", "epistemic"
 LISTED = 5
@@ -43,7 +44,7 @@ def level(name: str) -> str:
     if WHOLE.fullmatch(name):
         return name.partition(".")[0]
     formula = (len(name) <= 2 and name.lower() != "no") or any(map(str.isdigit, name))
-    return name if formula else name.casefold()
+    return name if formula or COMPOUND.fullmatch(name) else name.casefold()
 
 
 def is_added(name: str, targets: Sequence[str] | None = None) -> bool:
