@@ -252,6 +252,12 @@ def test_a_ratio_is_no_time():
     assert parsed(data)["duration"] == [1.5, 2, 2]
 
 
+def test_a_time_course_is_no_count_of_rows():
+    rows = [f"{i * 5 % 12 + 1},{2 * i},{i + 1},{i},{i} mg,{i},{i}\n" for i in range(12)]
+    data = dataset("StdOrder,Entry,Day,load (kN),salt,n,y\n" + "".join(rows))
+    assert data.encoding.names == ["Day", "load (kN)", "salt"]
+
+
 def test_limits(monkeypatch):
     content = "x,kind,y\n" + "".join(f"{i / 3},k{i % 101},{i}\n" for i in range(303))
     assert dataset(content).left_out == {"kind": "over 100 categories"}

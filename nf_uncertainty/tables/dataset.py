@@ -70,7 +70,7 @@ class Dataset:
         for column, values in found:
             if column.missing(values)[self.labelled].all():
                 self.leave_out(column.name, "empty in the labelled rows")
-            elif column.name not in asked and len(found) > 1 and kinds.counts_rows(values):
+            elif column.name not in asked and len(found) > 1 and kinds.counts_rows(column, values):
                 self.leave_out(column.name, "row numbers")
         self._require_inputs()
         # A footnote, a line of units or an unnamed total.

@@ -20,13 +20,19 @@ MIN_COUNTER = 10
 SAMPLE = 1000
 IDENTIFIER = re.compile(
     r"(.*[\W_])?(?i:id|uuid)|.*[a-z]I[Dd]|(?i:unnamed: \d+|__index_level_\d+__"
-    r"|(sample|run|row|exp|experiment|trial|record|serial|specimen|test)?"
+    r"|(run|std|standard)[ _.]*order"
+    r"|(sample|run|row|entry|exp|experiment|trial|record|serial|specimen|test)?"
     r"[ _.-]*(no|nr|num|number|index|#)?\.?)"
 )
 FRACTION = re.compile(r"-?\d+[.,]\d*[1-9]\d*")
 REMARKS = re.compile(r"(.*[\W_])?(comment|note|remark|description)s?", re.IGNORECASE)
 RATIO = re.compile(r"\d+:\d+")
 RATIO_NAME = re.compile(r"(?<![a-z])(ratio|dilution)", re.IGNORECASE)
+# A unit in brackets, or something that people vary in steps of one.
+MEASURE = re.compile(
+    r"[(\[].+[)\]]|(?<![a-z])(time|minute|hour|day|week|month|year|age|cycle|dose|ph)s?(?![a-z])",
+    re.IGNORECASE,
+)
 NINES = re.compile(r"-9{2,}(\.9+)?|9{3,}(\.9+)?")
 NEGATIVE_CODE = re.compile(r"-[1-9]0{2,}")
 
@@ -72,8 +78,10 @@ def all_cells(name: str, *tables: Table) -> list[Cell]:
     return [cell for table in tables if table.matches(name) for cell in table.column(name)]
 
 
-def counts_rows(values: np.ndarray) -> bool:
+def counts_rows(column: Column, values: np.ndarray) -> bool:
     """Whether these are row numbers, from which a model would learn the order of the file."""
+    if column.unit or MEASURE.search(column.name):
+        return False
     return len(values) >= MIN_COUNTER and any(
         np.array_equal(values, np.arange(len(values)) + start) for start in (0, 1)
     )
