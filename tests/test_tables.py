@@ -190,6 +190,8 @@ def test_cells(cells, options, expected):
         ('x,y\n1,1\n"2,2\n3,3', r"line 3: a quote"),
         ("n,x,y\na,1,1\nb,2,2\nTotal,3,3", r"line 4: 'Total'"),
         ('x,y,y_mean\n"1,250",1,0.5\n"1,375",2,0.7', "'1,250' could mean 1250 or 1.25"),
+        ("n,x,y\na,1,1\nb,3,3\nMean,2,2\nSD,1,1\nMin,1,1\nMax,3,3", r"line 4: 'Mean'"),
+        ("n,x,y\na,1,1\nb,3,3\nAvg.,2,2", r"line 4: 'Avg.'"),
         ("x,x,y\n1,2,3\n4,5,6", r"columns 1, 2 are all called 'x'"),
         ("x,z\n1,2", r"no column 'y'; it has 'x', 'z'"),
         ("x,y\n1,2\n3,", r"1 row with a value for 'y'"),

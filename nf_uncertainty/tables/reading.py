@@ -15,7 +15,9 @@ MAX_CELLS = 10_000_000
 MAX_COLUMNS = 2000
 BLOCK_CELLS = 200_000
 HEADER_WITHIN = 50
-TOTALS = re.compile(r"(grand |sub)?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
+TOTALS = re.compile(r"(?i)((grand |sub)?totals?|sum|mean|average|avg|median|std?\.? ?dev)[.:]?")
+# A mean is often followed by spreads, extremes and a count.
+TOTALS_WITHIN = 8
 
 
 def read_table(
@@ -107,7 +109,7 @@ def _fitted(table: Table, line: int, cells: list[Cell]) -> list[Cell]:
 
 def _refuse_totals(table: Table) -> None:
     first = [next(filter(None, map(text, row))) for row in table.rows[-HEADER_WITHIN:]]
-    for word, line in list(zip(first, table.lines[-len(first) :], strict=True))[-3:]:
+    for word, line in list(zip(first, table.lines[-len(first) :], strict=True))[-TOTALS_WITHIN:]:
         if TOTALS.fullmatch(word) and first.count(word) == 1:
             raise InputError(
                 f"{table.source}, line {line}: {word!r} looks like a summary of the rows "
