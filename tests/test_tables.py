@@ -260,6 +260,11 @@ def test_a_time_course_is_no_count_of_rows():
     assert data.encoding.names == ["Day", "load (kN)", "salt"]
 
 
+def test_a_row_that_holds_a_name_is_not_the_header():
+    data = dataset(",x,stirred,y\n0,1,n,5\n1,2,y,6\n2,3,n,7")
+    assert parsed(data) == {"x": [1, 2, 3], "stirred": ["n", "y", "n"], "y": [5, 6, 7]}
+
+
 def test_limits(monkeypatch):
     content = "x,kind,y\n" + "".join(f"{i / 3},k{i % 101},{i}\n" for i in range(303))
     assert dataset(content).left_out == {"kind": "over 100 categories"}

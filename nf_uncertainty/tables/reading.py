@@ -9,6 +9,7 @@ from pathlib import Path
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.tables.cells import Cell, listing, text
 from nf_uncertainty.tables.formats import Sheet, sheets
+from nf_uncertainty.tables.numbers import is_quantity
 from nf_uncertainty.tables.table import Reading, Table
 
 MAX_CELLS = 10_000_000
@@ -84,9 +85,11 @@ def _open(
     tables = [Table(source, cells, [], [], reading, sheet.delimiter) for _, cells in top]
     widths = [sum(map(bool, table.names)) for table in tables]
     # A title or a line of settings may name a column too, but is narrower than the table.
+    # So may a row, as with the answer y, but its numbers are no names.
+    words = [sum(not is_quantity(name) for name in table.names if name) for table in tables]
     ranks = [
-        (_hits(table, wanted), width * _hits(table, wanted), 2 * width > max(widths))
-        for table, width in zip(tables, widths, strict=True)
+        (hits := _hits(table, wanted), hits * named, hits * width, 2 * width > max(widths))
+        for table, named, width in zip(tables, words, widths, strict=True)
     ]
     place = ranks.index(max(ranks))
     return tables[place], sheet._replace(lines=chain(top[place + 1 :], filled))
