@@ -331,6 +331,11 @@ def test_a_workbook_gets_numbers_for_decimal_commas():
     assert read_table("out.xlsx", ["x"]).rows == [[2.5, 1], ["1.250", 2]]
 
 
+def test_a_workbook_keeps_gaps_and_early_dates():
+    write_table("out.xlsx", ["x", "day"], [[NAN, dt.date(1850, 1, 2)]])
+    assert read_table("out.xlsx", ["x"]).rows == [["", "1850-01-02"]]
+
+
 def test_outputs_are_whole_and_never_an_input():
     def failing():
         yield [2]

@@ -1,6 +1,7 @@
 """Writing a table in the format that its name asks for, with text that stays text."""
 
 import csv
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, time, timedelta
@@ -15,6 +16,7 @@ from nf_uncertainty.tables.numbers import is_quantity
 
 DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 MAX_SHEET_ROWS = 2**20
+FIRST_SHEET_YEAR = 1900
 PARQUET_ROWS = 20_000
 # Not 007, which is a label, nor what has more digits than a spreadsheet keeps.
 PLAIN_NUMBERS = {mark: re.compile(rf"-?(0|[1-9]\d{{0,14}})([{mark}]\d+)?") for mark in ".,"}
@@ -82,7 +84,11 @@ def _workbook(path: Path, header: Row, rows: Iterator[Row], decimal: str) -> Non
             if number == MAX_SHEET_ROWS:
                 raise InputError(f"a sheet holds {MAX_SHEET_ROWS:,} rows: write .csv or .parquet")
             for place, cell in enumerate(row):
-                if isinstance(cell, date | time | timedelta):
+                if isinstance(cell, date) and cell.year < FIRST_SHEET_YEAR:
+                    sheet.write_string(number, place, str(cell))
+                elif isinstance(cell, float) and math.isnan(cell):
+                    continue
+                elif isinstance(cell, date | time | timedelta):
                     sheet.write_datetime(
                         number, place, cell, formats.get(type(cell).__name__, clock)
                     )
