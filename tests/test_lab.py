@@ -268,6 +268,7 @@ def test_a_range_is_filled_and_never_left(tmp_path_factory, low, width):
         ("suggest t.csv --targets y --output next.doc", ".xlsx"),
         ("suggest t.csv --targets y --model Best", "model must be one of"),
         ("suggest t.csv --targets y --ranges dose=9:1", "range of 'dose' must be low:high"),
+        ("suggest t.csv --targets y --ranges dose=1:9:inf", "range of 'dose' must be low:high"),
         ("suggest t.csv --targets y --ranges dose", "NAME=LOW:HIGH"),
         ("suggest t.csv --targets y --ranges dose=2,4", "nothing new"),
         ("suggest t.csv --targets y --candidates bad.csv", "bad.csv has no column 'dose'"),

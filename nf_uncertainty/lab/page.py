@@ -30,7 +30,9 @@ h2 { margin-top: 2.2rem } img { width: 100% } div { overflow-x: auto }
 table { border-collapse: collapse } th { background: #f2f4f7 }
 th, td { padding: .25rem .8rem; text-align: left; border-bottom: 1px solid #ddd }
 """
-TOO_FEW = "No rows were held out, so the accuracy is unknown. That takes 5 distinct inputs or more."
+TOO_FEW = (
+    "No rows were held out, so the accuracy is unknown. That takes a fold and 5 distinct inputs."
+)
 # The browser draws the text, and a $ in a column's name is no formula.
 DRAWING: Any = {"svg.fonttype": "none", "text.parse_math": False, "font.size": 9}
 

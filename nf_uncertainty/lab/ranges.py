@@ -70,7 +70,8 @@ def _parse(column: Column, written: str) -> tuple[float, ...] | list[Cell]:
 def _steps(column: Column, bounds: Sequence[float], whole: bool) -> list[Cell]:
     """Values that one can set: whole if all others are, and with no more digits than matter."""
     low, high, step = [*map(float, bounds), math.nan, math.nan][:3]
-    valid = len(bounds) in (2, 3) and -math.inf < low <= high < math.inf and not step <= 0
+    finite = all(map(math.isfinite, [*map(float, bounds), high - low]))
+    valid = len(bounds) in (2, 3) and finite and low <= high and not step <= 0
     if column.kind != "number" or not valid:
         wanted = "low:high or low:high:step" if column.kind == "number" else "a list of values"
         raise InputError(f"the range of {column.name!r} must be {wanted}, got {tuple(bounds)}")
