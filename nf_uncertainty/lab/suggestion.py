@@ -111,7 +111,9 @@ def suggest(
     rows = [pool.rows[row] + added for row, added in zip(chosen, numbers, strict=True)]
     suggestion = Suggestion(extended(pool.header, names), rows, len(names), notes)
     if output is not None:
-        write_table(output, suggestion.header, rows, usual_mark(offered))
+        # The candidates alone may not show their file's decimal mark.
+        source = offered if ranges is not None else table if file is None else file
+        write_table(output, suggestion.header, rows, usual_mark(source))
     return suggestion
 
 
