@@ -23,7 +23,8 @@ Operations = dict[str, Callable[[], object]]
 
 
 def ours(name: str, x: Tensor, y: Tensor) -> Operations:
-    trained, model = MODELS[name]().to(x.device), MODELS[name]().to(x.device)
+    # The peers get the same layers and optimizer as this recipe has.
+    trained, model = (MODELS[name](recipe="plain").to(x.device) for _ in range(2))
     for each in trained, model:
         each.adapt(Rows(x, y))
     model.eval().fitted, optimizer = True, trained.configure_optimizers()
