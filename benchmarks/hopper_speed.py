@@ -14,6 +14,7 @@ from scoring import PAPER_SAMPLES
 from whole_run import peak_mib, recipe_seconds, timed, with_command
 
 from nf_uncertainty import NflowsBase
+from nf_uncertainty.acquisition import choose
 from nf_uncertainty.datamodules import HopperDataModule
 
 TIMED_STEPS = 100
@@ -27,10 +28,15 @@ def scoring(cls: type, data: HopperDataModule) -> None:
     members, some = flows, x[:TIMED_CANDIDATES]
     if cls is NflowsBase:
         members, some = [flow._distribution for flow in flows], x
-    ours = seconds(lambda: model.epistemic(x), 2)
     paper = seconds(lambda: plain_nflows.paper_epistemic(members, some, PAPER_SAMPLES[cls]), 1)
     paper *= len(x) / len(some)
-    print(f"{cls.__name__}: {ours * 1e3:.1f} ms against {paper:.2f} s, {paper / ours:.0f}x faster")
+    print(f"{cls.__name__}: the paper's estimator takes {paper:.2f} s")
+    for name, call in (
+        ("all scores", lambda: model.epistemic(x)),
+        ("choosing 10", lambda: choose(model, x, 10, "epistemic")),
+    ):
+        ours = seconds(call, 1)
+        print(f"  {name}: {ours * 1e3:.1f} ms, {paper / ours:.0f}x faster")
 
 
 if __name__ == "__main__":

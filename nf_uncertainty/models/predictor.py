@@ -92,13 +92,15 @@ class PredictiveModel(LightningModule, ABC):
 
     def epistemic(self, x: Array) -> Tensor:
         """The ignorance (B,) in nats: total less aleatoric entropy. It has no unit."""
-        points = self.samples or quadrature.COARSE * self.member_count
+        points: float = self.samples or quadrature.COARSE * self.member_count
 
         def score(mixture: Mixture) -> Tensor:
             return mixture.epistemic(in_base=self.compare_in_base, samples=self.samples)
 
-        # A point that passes no flow needs a fraction of the memory.
-        return torch.cat(self._in_chunks(score, points / (5 if self.compare_in_base else 1), x))
+        if self.compare_in_base:
+            # A point that passes no flow needs a fraction of the memory, and ours none per output.
+            points /= 5 * (1 if self.samples else self.fitted_sizes()[1])
+        return torch.cat(self._in_chunks(score, points, x))
 
     def disagreement(self, x: Array) -> Tensor:
         """The squared spread of the members (B,) in units of their noise. It never saturates."""
