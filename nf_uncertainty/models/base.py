@@ -249,7 +249,6 @@ class UncertaintyModel(PredictiveModel):
         assert rows is not None
         self._rows = rows = rows.to(self.device)
         self.train_count, hold_out = len(rows.x), self._set_aside(rows)
-        self._note_step(rows)
         limit = self.trainer.estimated_stepping_batches
         if self._resumed:
             saved = Search(**self._resumed)
@@ -258,6 +257,7 @@ class UncertaintyModel(PredictiveModel):
                 if finished:
                     rank_zero_warn("The checkpoint's fit had finished: nothing is left to train.")
                 self._cycle, self._hold_out = saved, None if saved.final else hold_out
+                self._note_step(rows)
                 return
         if self.fitted:
             self.widener.keep_gain()
