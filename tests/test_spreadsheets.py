@@ -6,8 +6,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from nf_uncertainty.lab import TableModel
-from nf_uncertainty.tables import Dataset, read_table
+from nf_uncertainty.cli import main
+from nf_uncertainty.errors import InputError
+from nf_uncertainty.lab import TableModel, suggest
+from nf_uncertainty.tables import Dataset, Reading, read_table
 
 RELEASED = Path(__file__).parent / "checkpoints/table"
 CHECKPOINT = RELEASED / "NflowsBase.ckpt"
@@ -32,3 +34,33 @@ def test_a_released_table_checkpoint_predicts_as_it_did(released):
     """Never make these files again: a change that breaks them needs a migration."""
     expected = torch.load(RELEASED / "expected.pt", weights_only=True)
     assert_close(released.predict(RELEASED / "new.csv"), expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("code", [-999, 9999])
+def test_predict_asks_about_a_code(released, code, capsys):
+    write("new.csv", HEADER, f"2024-01-20,water,{code},15%,1:10")
+    command = ["predict", "--ckpt_path", str(CHECKPOINT), "--input", "new.csv"]
+    with pytest.raises(SystemExit):
+        main(command)
+    assert f"line 2, column 'dose': '{code}' looks like a code" in capsys.readouterr().err
+    main([*command, "--check_codes", "false"])
+    assert read_table("predictions.csv", ["dose"]).column("dose") == [str(code)]
+    # The training median, and the mark of a gap.
+    assert released.inputs("new.csv", Reading([code]))[0, 5:7].tolist() == [2.5, 1]
+
+
+@pytest.mark.parametrize("option", ["candidates", "pending"])
+def test_suggest_asks_about_a_code_in_any_file(option):
+    write("t.csv", "x,y", "20,1", "80,2", "30,")
+    write("other.csv", "x", "40", "-999")
+    with pytest.raises(InputError, match=r"other.csv, line 3, column 'x'.*`na_values` -999"):
+        suggest("t.csv", "y", max_steps=1, **{option: "other.csv"})
+
+
+def test_codes_do_not_hide_each_other_and_a_fit_may_accept_them():
+    lines = "x,y", "-999,1", "1,2", "2,3", "3,4", "999,5"
+    with pytest.raises(InputError, match="`na_values` -999"):
+        dataset(*lines)
+    encoding = dataset(*lines, check_codes=False).encoding
+    parsed = encoding.from_plain(encoding.plain()).parse(read_table("t.csv", ["x"]))
+    assert parsed[0].tolist() == [-999, 1, 2, 3, 999]

@@ -21,6 +21,8 @@ class TableParser(argparse.ArgumentParser):
         super().__init__(f"nf-uncertainty {command}", description=description, epilog=epilog)
         group = self.add_argument_group("reading the file")
         group.add_argument("--na_values", **NAMES, help="Codes for a missing value, such as -200.")
+        about = "false accepts a far-off -999."
+        group.add_argument("--check_codes", type=boolean, default=True, help=about)
         group.add_argument("--sheet", help="The workbook's sheet.")
         group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','.")
         group.add_argument("--day_first", type=boolean, help="true if 01/02/2024 is in February.")

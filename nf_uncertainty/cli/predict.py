@@ -33,5 +33,5 @@ def run(args: list[str]) -> None:
 
     reading = Reading(options.na_values, options.sheet, options.decimal, options.day_first)
     with flags_in_errors(), seeded(options.seed):
-        model = TableModel.load(options.ckpt_path)
+        model = TableModel.load(options.ckpt_path, check_codes=options.check_codes)
         print(*model.write(options.input, options.output, options.samples, reading), sep="\n")

@@ -1,6 +1,6 @@
 """`suggest`: the experiments to run next."""
 
-from nf_uncertainty.cli.options import NAMES, TableParser, aligned, boolean, flags_in_errors
+from nf_uncertainty.cli.options import NAMES, TableParser, aligned, flags_in_errors
 from nf_uncertainty.errors import InputError
 
 SHOWN_ROWS = 20
@@ -23,7 +23,6 @@ def run(args: list[str]) -> None:
     add("--inputs", **NAMES, help="Default: all columns but identifiers and free text.")
     add("--ignore", **NAMES, help="Columns to leave out.")
     add("--categories", **NAMES, help="Columns whose numbers are names.")
-    add("--check_codes", type=boolean, default=True, help="false accepts a far-off -999.")
     add("--model", default="NflowsBase", help="A built-in model. Default: NflowsBase.")
     add("--max_steps", type=int, help="A limit on training.")
     add("--seed", type=int, default=0)

@@ -62,7 +62,7 @@ def offer(
             f"{table.source} has no unlabelled rows to choose from: add rows with an empty "
             "target, or give `candidates` or `ranges`"
         )
-    gaps = dataset.encoding.missing(dataset.encoding.parse(offered))
+    gaps = dataset.encoding.missing(dataset.encoding.parse(offered, dataset.values))
     complete = ~dataset.encoding.missing(take(dataset.values, dataset.labelled)).any(0)
     for name, missing in zip(dataset.encoding.names, gaps.T, strict=True):
         if missing.all():
@@ -81,7 +81,10 @@ def unmeasured(
     """Pass over the settings that are measured, under way or offered twice."""
     encoding = dataset.encoding
     parts = [take(dataset.values, ~dataset.unlabelled & ~dataset.blank)]
-    parts += map(encoding.parse, [*(_settled(t, dataset, offered) for t in pending), offered])
+    # `offer` has checked a file for codes, and a range holds none.
+    on_offer = [column.parse(offered) for column in encoding.columns]
+    known = list(map(np.append, dataset.values, on_offer))
+    parts += [*(encoding.parse(_settled(t, dataset, offered), known) for t in pending), on_offer]
     values = [np.concatenate(column) for column in zip(*parts, strict=True)]
     start = len(values[0]) - len(offered)
     first = np.sort(np.unique(settings(values), return_index=True)[1])

@@ -33,19 +33,23 @@ class TableModel:
     encoding: Encoding
 
     @classmethod
-    def load(cls, path: str | Path, model: UncertaintyModel | None = None) -> "TableModel":
+    def load(
+        cls, path: str | Path, model: UncertaintyModel | None = None, check_codes: bool = True
+    ) -> "TableModel":
         """From a checkpoint. One fitted on arrays has the columns x0, x1, … and y0, y1, ….
 
         Args:
             model: The checkpoint's model from `nf_uncertainty.load`, if it needs your own code.
+            check_codes: Refuse a far-off value such as -999, unless the fit was told not to.
         """
         model = model or load(path)
         # Lightning files a data module's state under its class, which may be a subclass.
-        for state in checkpoints.read(path).values():
-            if isinstance(state, dict) and KEY in state:
-                return cls(model, Encoding.from_plain(state[KEY]))
+        saved = [
+            s[KEY] for s in checkpoints.read(path).values() if isinstance(s, dict) and KEY in s
+        ]
         assert model.sizes is not None
-        return cls(model, Encoding.of_arrays(*model.sizes))
+        encoding = Encoding.from_plain(saved[0]) if saved else Encoding.of_arrays(*model.sizes)
+        return cls(model, encoding if check_codes else replace(encoding, check_codes=False))
 
     def inputs(self, path: str | Path, reading: Reading | None = None) -> Tensor:
         """The rows of a file as x (B, K), for the model's own methods."""

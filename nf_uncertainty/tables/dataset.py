@@ -1,12 +1,14 @@
 """A table sorted into inputs and targets, and into rows that are measured and rows that are not."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.tables import kinds
 from nf_uncertainty.tables.cells import counted, is_added, listing, text
+from nf_uncertainty.tables.codes import refuse_code
 from nf_uncertainty.tables.columns import Column
 from nf_uncertainty.tables.encoding import Encoding, Values, settings, take
 from nf_uncertainty.tables.table import Names, Table, as_names
@@ -65,7 +67,8 @@ class Dataset:
                 self.left_out[name] = column
             else:
                 found.append((column, column.parse(table, AS_TEXT)))
-        self.encoding = Encoding([c for c, _ in found], self.targets, table.reading.na_values)
+        columns = [column for column, _ in found]
+        self.encoding = Encoding(columns, self.targets, table.reading.na_values, check_codes)
         self.values: Values = [values for _, values in found]
         for column, values in found:
             if column.missing(values)[self.labelled].all():
@@ -76,13 +79,14 @@ class Dataset:
         # A footnote, a line of units or an unnamed total.
         self.blank = self.encoding.missing(self.values).all(1) & ~self.pending
         self.labelled, self.unlabelled = self.labelled & ~self.blank, self.unlabelled & ~self.blank
-        if check_codes:
-            self._refuse_codes()
+        for name, values in zip(self.targets, self.y.T, strict=True) if check_codes else ():
+            refuse_code(table, name, values)
+        self.encoding.refuse_codes(table, self.values)
 
     def leave_out(self, name: str, reason: str) -> None:
         columns, place = list(self.encoding.columns), self.encoding.names.index(name)
         del columns[place], self.values[place]
-        self.encoding = Encoding(columns, self.targets, self.encoding.na_values)
+        self.encoding = replace(self.encoding, columns=columns)
         self.left_out[name] = reason
         self._require_inputs()
 
@@ -167,15 +171,3 @@ class Dataset:
             reasons = listing([f"{name!r} ({why})" for name, why in self.left_out.items()])
             hint = f"; left out are {reasons}. Name what to use in `inputs`" if reasons else ""
             raise InputError(f"{self.table.source} has no column to use as an input{hint}")
-
-    def _refuse_codes(self) -> None:
-        inputs = zip(self.encoding.columns, self.values, strict=True)
-        numbers = {column.name: values for column, values in inputs if column.kind == "number"}
-        for name, values in (dict(zip(self.targets, self.y.T, strict=True)) | numbers).items():
-            if (code := kinds.evident_code(values)) is not None:
-                raise self.table.refusal(
-                    name,
-                    self.table.column(name)[(values == code).argmax()],
-                    f"looks like a code for a missing value. If so, give `na_values` {text(code)}; "
-                    "if it is measured, give `check_codes` false",
-                )

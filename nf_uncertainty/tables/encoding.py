@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nf_uncertainty.errors import InputError
+from nf_uncertainty.tables.codes import refuse_code
 from nf_uncertainty.tables.columns import STAND_INS, Column
 from nf_uncertainty.tables.table import Table
 
@@ -39,6 +40,7 @@ class Encoding:
     columns: Sequence[Column]
     targets: Sequence[str]
     na_values: Sequence[str] = ()
+    check_codes: bool = True
 
     @classmethod
     def of_arrays(cls, inputs: int, outputs: int) -> "Encoding":
@@ -47,7 +49,7 @@ class Encoding:
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Encoding":
         columns = [Column(**column) for column in plain["columns"]]
-        return cls(columns, plain["targets"], plain["na_values"])
+        return cls(columns, plain["targets"], plain["na_values"], plain.get("check_codes", True))
 
     def plain(self) -> dict[str, Any]:
         """As built-in values, which load without unpickling a class."""
@@ -66,8 +68,17 @@ class Encoding:
             )
         return replace(self, columns=columns)
 
-    def parse(self, table: Table) -> Values:
-        return [column.parse(table) for column in self.columns]
+    def parse(self, table: Table, known: Values | None = None) -> Values:
+        """The cells of new rows. Codes are judged beside `known`, or else the stand-ins."""
+        values = [column.parse(table) for column in self.columns]
+        self.refuse_codes(table, values, known)
+        return values
+
+    def refuse_codes(self, table: Table, values: Values, known: Values | None = None) -> None:
+        for place, column in enumerate(self.columns):
+            if self.check_codes and column.kind == "number":
+                usual = known[place] if known else column.stand_ins
+                refuse_code(table, column.name, values[place], usual)
 
     def missing(self, values: Values) -> np.ndarray:
         """Which cells (B, columns) are missing."""

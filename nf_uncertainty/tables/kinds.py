@@ -33,8 +33,6 @@ MEASURE = re.compile(
     r"[(\[].+[)\]]|(?<![a-z])(time|minute|hour|day|week|month|year|age|cycle|dose|ph)s?(?![a-z])",
     re.IGNORECASE,
 )
-NINES = re.compile(r"-9{2,}(\.9+)?|9{3,}(\.9+)?")
-NEGATIVE_CODE = re.compile(r"-[1-9]0{2,}")
 
 
 def number_column(table: Table, name: str) -> Column:
@@ -85,21 +83,6 @@ def counts_rows(column: Column, values: np.ndarray) -> bool:
     return len(values) >= MIN_COUNTER and any(
         np.array_equal(values, np.arange(len(values)) + start) for start in (0, 1)
     )
-
-
-def evident_code(values: np.ndarray) -> float | None:
-    """A value such as -200 or 9999 that lies far off all others, if there is one."""
-    distinct = np.unique(values[~np.isnan(values)])
-    if len(distinct) < 4:
-        return None
-    for code, rest in (distinct[0], distinct[1:]), (distinct[-1], distinct[:-1]):
-        gap, written = np.abs(rest - code).min(), text(float(code))
-        far = gap > (3 * rest.std() if code < 0 <= rest[0] else 2 * np.ptp(rest))
-        # A design may well have -100 as one of a few levels.
-        round_code = NEGATIVE_CODE.fullmatch(written) and len(rest) >= 10
-        if far and (NINES.fullmatch(written) or round_code):
-            return float(code)
-    return None
 
 
 def _sample(table: Table, cells: Sequence[Cell]) -> list[Cell]:
