@@ -64,3 +64,11 @@ def test_codes_do_not_hide_each_other_and_a_fit_may_accept_them():
     encoding = dataset(*lines, check_codes=False).encoding
     parsed = encoding.from_plain(encoding.plain()).parse(read_table("t.csv", ["x"]))
     assert parsed[0].tolist() == [-999, 1, 2, 3, 999]
+
+
+def test_inputs_do_not_override_ignore():
+    lines = "a,b,c,y", "1,2,3,4", "5,6,7,8"
+    for ignore, message in ("A", "`inputs` and"), ("y", "`targets` and"), ("d", "no column 'd'"):
+        with pytest.raises(InputError, match=message):
+            dataset(*lines, inputs="a", ignore=ignore)
+    assert dataset(*lines, inputs="a", ignore="b").left_out == {"b": "as asked", "c": "as asked"}

@@ -56,8 +56,9 @@ class Dataset:
         asked = chosen + as_categories + self._own(keep)
         if both := [name for name in self.targets if name in asked]:
             raise InputError(f"column {both[0]!r} is a target, so it cannot be an input")
+        offered = self._offered(chosen, ignore, asked)
         found: list[tuple[Column, np.ndarray]] = []
-        for name in chosen or self._offered(ignore, asked):
+        for name in chosen or offered:
             column = (
                 kinds.category_column(table, name, kinds.all_cells(name, table, *others))
                 if name in as_categories
@@ -149,8 +150,8 @@ class Dataset:
                 f"{' and '.join(map(repr, self.targets))}, and a model needs at least 2"
             )
 
-    def _offered(self, ignore: Names, asked: list[str]) -> list[str]:
-        """The columns that may be inputs, when the user has not listed them."""
+    def _offered(self, chosen: list[str], ignore: Names, asked: list[str]) -> list[str]:
+        """The columns that may be inputs. The others get their reason in `left_out`."""
         table, offered = self.table, []
         # `position` refuses a name that is not there. One that is there twice can be ignored.
         ignored = {p for n in as_names(ignore) for p in table.matches(n) or [table.position(n)]}
@@ -158,7 +159,10 @@ class Dataset:
             if not name:
                 if any(text(row[place]) for row in table.rows):
                     self.left_out[f"column {place + 1}"] = "it has no name"
-            elif place in ignored:
+            elif place in ignored and name in chosen + self.targets:
+                option = "inputs" if name in chosen else "targets"
+                raise InputError(f"column {name!r} is in both `{option}` and `ignore`: choose one")
+            elif place in ignored or (chosen and name not in chosen + self.targets):
                 self.left_out[name] = "as asked"
             elif is_added(name, self.targets) and name not in asked + self.targets:
                 self.left_out[name] = "it describes a target"
