@@ -72,3 +72,25 @@ def test_inputs_do_not_override_ignore():
         with pytest.raises(InputError, match=message):
             dataset(*lines, inputs="a", ignore=ignore)
     assert dataset(*lines, inputs="a", ignore="b").left_out == {"b": "as asked", "c": "as asked"}
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "used"),
+    [
+        ("state", "done Done failed pending pending", False),
+        ("Status", "fertig fertig fertig offen läuft", False),
+        ("run status", "good good fair soon soon", False),
+        ("done?", "1 1 1 0 0", False),
+        ("Done", "TRUE TRUE TRUE FALSE TRUE", False),
+        ("checked", "x x x NA NA", False),
+        ("solvent", "water water water ethanol ethanol", True),
+        ("status", "smoker never smoker never smoker", True),
+        ("pump", "running new running new new", True),
+        ("measured", "0.5 0.7 0.9 1.1 1.3", True),
+    ],
+)
+def test_a_mark_of_progress_is_no_input(name, cells, used):
+    rows = zip([3, 1, 4, 5, 9], cells.split(), [1, 2, 3, "", ""], strict=True)
+    lines = f"x,{name},y", *(f"{x},{cell},{y}" for x, cell, y in rows)
+    assert dataset(*lines).encoding.names == ["x", name][: 1 + used]
+    assert dataset(*lines, inputs=name).encoding.names == [name]

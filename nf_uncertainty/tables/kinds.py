@@ -26,6 +26,48 @@ IDENTIFIER = re.compile(
 )
 FRACTION = re.compile(r"-?\d+[.,]\d*[1-9]\d*")
 REMARKS = re.compile(r"(.*[\W_])?(comment|note|remark|description)s?", re.IGNORECASE)
+PROGRESS_NAME = re.compile(
+    r"((.*[\W_])?status|done|finished|completed?|pending|progress|measured|tested|to.?do) ?\??",
+    re.IGNORECASE,
+)
+PROGRESS = {
+    "done",
+    "finished",
+    "completed",
+    "measured",
+    "pending",
+    "planned",
+    "todo",
+    "to do",
+    "queued",
+}
+# Alone, these may be the levels of a factor.
+BESIDE_PROGRESS = {
+    *(
+        "complete",
+        "ok",
+        "failed",
+        "cancelled",
+        "canceled",
+        "skipped",
+        "repeat",
+        "running",
+        "started",
+    ),
+    *(
+        "in progress",
+        "ongoing",
+        "not started",
+        "not done",
+        "waiting",
+        "open",
+        "new",
+        "next",
+        "idea",
+        "-",
+    ),
+}
+ONLY_PROGRESS = "it tells what is done. A row is held back by pending in its target cell"
 RATIO = re.compile(r"\d+:\d+")
 RATIO_NAME = re.compile(r"(?<![a-z])(ratio|dilution)", re.IGNORECASE)
 # A unit in brackets, or something that people vary in steps of one.
@@ -85,6 +127,18 @@ def counts_rows(column: Column, values: np.ndarray) -> bool:
     )
 
 
+def marks_progress(column: Column, values: np.ndarray, labelled: np.ndarray) -> bool:
+    """Whether this only tells what has been run, so that every candidate would look new."""
+    measured, others = set(values[labelled]), set(values[~labelled])
+    named = PROGRESS_NAME.fullmatch(column.name)
+    if column.kind != "category":
+        return bool(named) and len(measured) == 1 and measured <= {0, 1}
+    if named:
+        return len(measured) == 1 or (bool(others) and not measured & others)
+    # A tick, or initials, in the rows that are done.
+    return len(measured) == 1 and others == {""}
+
+
 def _sample(table: Table, cells: Sequence[Cell]) -> list[Cell]:
     filled = [cell for cell in cells if cell not in ("", None)]
     spread = filled[:: len(filled) // SAMPLE + 1]
@@ -115,4 +169,11 @@ def _against_categories(name: str, cells: Sequence[Cell]) -> str | None:
         return (
             "an identifier" if IDENTIFIER.fullmatch(name) else f"over {MAX_CATEGORIES} categories"
         )
+    if _are_progress(words):
+        return ONLY_PROGRESS
     return "the same in every row" if distinct == 1 and len(words) == len(cells) else None
+
+
+def _are_progress(levels: Sequence[str]) -> bool:
+    words = set(map(str.casefold, levels))
+    return bool(words & PROGRESS) and words <= PROGRESS | BESIDE_PROGRESS
