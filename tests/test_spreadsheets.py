@@ -1,5 +1,6 @@
 """What a table means stays the same from file to file, and from a fit to its use."""
 
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from torch.testing import assert_close
 from nf_uncertainty.cli import main
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.lab import TableModel, suggest
-from nf_uncertainty.tables import Dataset, Reading, read_table
+from nf_uncertainty.tables import Dataset, Reading, read_table, write_table
 
 RELEASED = Path(__file__).parent / "checkpoints/table"
 CHECKPOINT = RELEASED / "NflowsBase.ckpt"
@@ -94,3 +95,25 @@ def test_a_mark_of_progress_is_no_input(name, cells, used):
     lines = f"x,{name},y", *(f"{x},{cell},{y}" for x, cell, y in rows)
     assert dataset(*lines).encoding.names == ["x", name][: 1 + used]
     assert dataset(*lines, inputs=name).encoding.names == [name]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "kind"),
+    [
+        ("eluent", "50:50 70:30 90:10", "category"),
+        ("MeOH:H2O", "50:50 95:05 50:50", "category"),
+        ("mix", "1:10 1:20 1:50", "category"),
+        ("blend", "10:40:50 20:30:50 10:40:50", "category"),
+        ("when", "18:30 9:05 12:15", "time"),
+        ("Reaction time", "1:30 2:15 1:45", "time"),
+    ],
+)
+def test_ratios_and_times(name, cells, kind):
+    data = dataset(f"{name},y", *(f"{cell},{y}" for y, cell in enumerate(cells.split())))
+    assert [column.kind for column in data.encoding.columns] == [kind]
+
+
+def test_a_ratio_that_a_spreadsheet_made_a_time_is_refused():
+    write_table("t.xlsx", ["ratio", "y"], [[timedelta(hours=50, minutes=50), 1], ["1:2", 2]])
+    with pytest.raises(InputError, match=r"line 2, column 'ratio'.*format the column as text"):
+        Dataset(read_table("t.xlsx", ["y"]), "y")

@@ -12,6 +12,7 @@ from nf_uncertainty.tables.cells import MISSING, Cell, level, text
 from nf_uncertainty.tables.columns import Column
 from nf_uncertainty.tables.dates import day_order, is_date, is_time
 from nf_uncertainty.tables.numbers import is_missing, is_quantity, shared_unit
+from nf_uncertainty.tables.ratios import are_ratios
 from nf_uncertainty.tables.table import Table
 
 MAX_CATEGORIES = 100
@@ -68,8 +69,6 @@ BESIDE_PROGRESS = {
     ),
 }
 ONLY_PROGRESS = "it tells what is done. A row is held back by pending in its target cell"
-RATIO = re.compile(r"\d+:\d+")
-RATIO_NAME = re.compile(r"(?<![a-z])(ratio|dilution)", re.IGNORECASE)
 # A unit in brackets, or something that people vary in steps of one.
 MEASURE = re.compile(
     r"[(\[].+[)\]]|(?<![a-z])(time|minute|hour|day|week|month|year|age|cycle|dose|ph)s?(?![a-z])",
@@ -93,8 +92,12 @@ def infer(table: Table, name: str, others: Sequence[Table], insist: bool) -> Col
     # NO is also a gas, and ID an inner diameter.
     fractions = any(FRACTION.fullmatch(text(cell)) for cell in sample)
     if insist or fractions or not IDENTIFIER.fullmatch(name):
-        dates = sum(map(is_date, sample))
-        times = 0 if _are_ratios(name, sample) else sum(map(is_time, sample))
+        if are_ratios(table, name, sample):
+            # Unlike words, ratios that never repeat are no identifiers.
+            few = 1 < len(set(_levels(cells))) <= FEW_CATEGORIES
+            reason = None if insist or few else _against_categories(name, cells)
+            return reason or category_column(table, name, cells)
+        dates, times = sum(map(is_date, sample)), sum(map(is_time, sample))
         # 10.03.04 is a date, unless the column also has the likes of 18.00.00.
         if 2 * max(dates, times) > len(sample):
             column = Column(name, "time" if times > dates else "date")
@@ -143,12 +146,6 @@ def _sample(table: Table, cells: Sequence[Cell]) -> list[Cell]:
     filled = [cell for cell in cells if cell not in ("", None)]
     spread = filled[:: len(filled) // SAMPLE + 1]
     return [cell for cell in spread if not is_missing(text(cell), table)]
-
-
-def _are_ratios(name: str, sample: Sequence[Cell]) -> bool:
-    """1:20 could be a time, but not beside 1:100."""
-    ratios = [cell for cell in sample if RATIO.fullmatch(text(cell))]
-    return bool(ratios and RATIO_NAME.search(name)) or not all(map(is_time, ratios))
 
 
 def _levels(cells: Sequence[Cell]) -> list[str]:
