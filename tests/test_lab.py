@@ -37,9 +37,9 @@ def run(command):
     main(shlex.split(command))
 
 
-def rows_of(path):
+def rows_of(path, delimiter=","):
     with open(path, newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
+        return list(csv.DictReader(file, delimiter=delimiter))
 
 
 def write(path, *lines):
@@ -84,13 +84,13 @@ def test_the_page_stands_alone_and_keeps_markup_as_text(fitted):
 
 def test_predict_needs_only_the_checkpoint(fitted, monkeypatch, capsys):
     monkeypatch.setattr(reading, "BLOCK_CELLS", 6)
-    write("new.csv", f"{MARKUP};note;x", "b;=1+1;0,50", "a;;0.2", "c;;0.5", "b;;-999", "b;;0.9")
+    write("new.csv", f"{MARKUP};note;x", "b;=1+1;0.50", "a;;0.2", "c;;0.5", "b;;-999", "b;;0.9")
     run(f"predict --ckpt_path {fitted}/checkpoints/last.ckpt --input new.csv --output out.csv")
     assert "'x' is empty or a new category in 1 row, first on line 5" in capsys.readouterr().out
-    known, other, new_kind, no_x, _ = rows = rows_of("out.csv")
+    known, other, new_kind, no_x, _ = rows = rows_of("out.csv", ";")
     ends = "mean", "std", "q05", "q50", "q95", "aleatoric_std", "epistemic_std"
     assert list(known) == [MARKUP, "note", "x", *(f"y_{e}" for e in ends), "aleatoric", "epistemic"]
-    assert [row["x"] for row in rows] == ["0,50", "0.2", "0.5", "-999", "0.9"]
+    assert [row["x"] for row in rows] == ["0.50", "0.2", "0.5", "-999", "0.9"]
     assert known["note"] == "'=1+1"
     assert [float(known[f"y_{end}"]) for end in ends[:5]] == pytest.approx(
         [10, 0.5, 9.18, 10, 10.82], abs=0.35

@@ -1,5 +1,6 @@
 """What a table means stays the same from file to file, and from a fit to its use."""
 
+import csv
 from datetime import timedelta
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from nf_uncertainty import PNE
 from nf_uncertainty.cli import main
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.lab import TableModel, suggest
@@ -117,3 +119,41 @@ def test_a_ratio_that_a_spreadsheet_made_a_time_is_refused():
     write_table("t.xlsx", ["ratio", "y"], [[timedelta(hours=50, minutes=50), 1], ["1:2", 2]])
     with pytest.raises(InputError, match=r"line 2, column 'ratio'.*format the column as text"):
         Dataset(read_table("t.xlsx", ["y"]), "y")
+
+
+@pytest.mark.parametrize(
+    ("given", "dose", "encoding", "delimiter", "mark"),
+    [
+        (";", "2,5", "cp1252", ";", ","),
+        (";", "2.5", "utf-8-sig", ";", "."),
+        (";", "2", "utf-8", ";", ","),
+        ("\t", "2,5", "utf-16", ";", ","),
+        (",", '"2,5"', "utf-8", ",", ","),
+        (",", "2.5", "utf-8", ",", "."),
+    ],
+)
+def test_output_is_written_as_its_input_was(released, given, dose, encoding, delimiter, mark):
+    row = ["2024-01-20", "water", dose, "15%", "1:10", "20 °C"]
+    write("new.csv", f"{HEADER},note".replace(",", given), given.join(row), encoding=encoding)
+    released.write("new.csv", "out.csv")
+    written = Path("out.csv").read_text(encoding="utf-8")
+    assert written.startswith("\ufeff") == (encoding != "utf-8")
+    _, cells = csv.reader(written.splitlines(), delimiter=delimiter)
+    assert cells[:6] == [cell.strip('"') for cell in row]
+    assert cells[6] == str(released.predict("new.csv")["y_mean"].item()).replace(".", mark)
+    assert released.inputs("out.csv").equal(released.inputs("new.csv"))
+
+
+@pytest.mark.parametrize("unit", ["", "%"])
+@pytest.mark.parametrize(
+    ("mark", "output"), [(",", "a.csv"), (".", "a.csv"), (",", "a.tsv"), (",", "a.xlsx")]
+)
+def test_a_batch_from_ranges_is_read_again_as_pending(mark, output, unit):
+    write("t.csv", "c;y", f"0{mark}5{unit};1", f"0{mark}7{unit};2")
+    options = {"model": PNE(hidden=[4]), "max_steps": 1}
+    suggest("t.csv", "y", output=output, ranges={"c": f"1.125{unit},1.375{unit}"}, **options)
+    if output == "a.csv":
+        assert f"\n1{mark}125{unit};;" in Path(output).read_text()
+    # Other ranges, so that the file itself must show what its numbers mean.
+    batch = suggest("t.csv", "y", pending=output, ranges={"c": "1.125,2"}, **options)
+    assert [row[0] for row in batch.rows] == ["2%" if unit else 2]

@@ -27,8 +27,7 @@ from nf_uncertainty.tables import (
     write_table,
 )
 from nf_uncertainty.tables.columns import Column
-from nf_uncertainty.tables.numbers import usual_mark
-from nf_uncertainty.tables.writing import check_output, extended
+from nf_uncertainty.tables.writing import check_output, dialect_of, extended
 
 NAN = math.nan
 CLEAN = """T °C,solvent,day,y
@@ -327,7 +326,7 @@ def test_written_text_stays_text(suffix):
 
 def test_a_workbook_gets_numbers_for_decimal_commas():
     table = dataset("x;y\n2,5;1\n1.250;2\n").table
-    write_table("out.xlsx", table.header, table.rows, usual_mark(table))
+    write_table("out.xlsx", table.header, table.rows, dialect_of(table))
     assert read_table("out.xlsx", ["x"]).rows == [[2.5, 1], ["1.250", 2]]
 
 

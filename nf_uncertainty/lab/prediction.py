@@ -17,8 +17,7 @@ from nf_uncertainty.tables import Encoding, Reading, Table, read_blocks, write_t
 from nf_uncertainty.tables.cells import SCORES, SUMMARIES, Cell, counted
 from nf_uncertainty.tables.columns import STAND_INS
 from nf_uncertainty.tables.encoding import KEY, Values, take
-from nf_uncertainty.tables.numbers import usual_mark
-from nf_uncertainty.tables.writing import check_output, extended
+from nf_uncertainty.tables.writing import check_output, dialect_of, extended
 
 LEVELS = 0.05, 0.5, 0.95
 MAX_SAMPLE_COLUMNS = 10_000
@@ -90,7 +89,7 @@ class TableModel:
                     numbers = self._samples(part, samples) if samples else self._summaries(part)
                     yield from map(list.__add__, block.rows[start:], numbers.tolist())
 
-        written = write_table(output, extended(first.header, added), rows(), usual_mark(first))
+        written = write_table(output, extended(first.header, added), rows(), dialect_of(first))
         remarks = [
             f"{name!r} is empty or a new category in {counted(count)}, first on line "
             f"{first_lines[name]}: predicted over the values seen in training, so less sure"

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
@@ -13,6 +14,7 @@ from nf_uncertainty.errors import InputError
 from nf_uncertainty.tables import Dataset, Table
 from nf_uncertainty.tables.cells import Cell, level, listing, text
 from nf_uncertainty.tables.columns import Column
+from nf_uncertainty.tables.numbers import usual_mark
 
 CANDIDATES = 4096
 DIGITS = 3
@@ -30,6 +32,7 @@ def from_ranges(
         raise InputError(f"`ranges` has {unused[0]!r}, which is not among the inputs")
     engine = SobolEngine(len(columns), scramble=True, seed=seed)
     shares = engine.draw(CANDIDATES, dtype=torch.float64).numpy()
+    mark = usual_mark(table)
     cells, remarks = [[""] * CANDIDATES] * len(table.header), []
     for column, values, share in zip(columns, dataset.values, shares.T, strict=True):
         known = values[~column.missing(values)]
@@ -44,10 +47,22 @@ def from_ranges(
             wanted = _steps(column, wanted, whole)
         if not wanted:
             raise InputError(f"the range of {column.name!r} has no values")
+        if column.unit:
+            # As in the table, into which these rows will be pasted.
+            wanted = [_with_unit(value, column.unit, mark) for value in wanted]
         cells[table.position(column.name)] = [wanted[i] for i in (share * len(wanted)).astype(int)]
     rows = [list(row) for row in dict.fromkeys(zip(*cells, strict=True))]
     lines = list(range(2, len(rows) + 2))
-    return Table("`ranges`", table.header, rows, lines, table.reading), remarks
+    reading = replace(table.reading, decimal=mark)
+    return replace(
+        table, source="`ranges`", rows=rows, lines=lines, reading=reading, habits={}
+    ), remarks
+
+
+def _with_unit(value: Cell, unit: str, mark: str) -> Cell:
+    if isinstance(value, str):
+        return value
+    return text(value).replace(".", mark) + " " * (unit != "%") + unit
 
 
 def _as_seen(table: Table, column: Column, known: np.ndarray) -> tuple[float, ...] | list[Cell]:
@@ -58,13 +73,17 @@ def _as_seen(table: Table, column: Column, known: np.ndarray) -> tuple[float, ..
 
 
 def _parse(column: Column, written: str) -> tuple[float, ...] | list[Cell]:
-    bounds = re.split(r":|\.\.", written)
-    if column.kind != "number" or len(bounds) == 1:
-        return list(filter(None, map(text, written.split(","))))
+    bounds, listed = re.split(r":|\.\.", written), list(filter(None, map(text, written.split(","))))
+    if column.kind != "number":
+        return listed
+    parts = bounds if len(bounds) > 1 else listed
     try:
-        return tuple(float(bound.replace(",", ".")) for bound in bounds)
+        numbers = [float(part.replace(column.unit, "").replace(",", ".")) for part in parts]
     except ValueError:
-        raise InputError(f"the range of {column.name!r} must be low:high, got {written}") from None
+        raise InputError(
+            f"the range of {column.name!r} must be low:high or numbers, got {written}"
+        ) from None
+    return tuple(numbers) if len(bounds) > 1 else [int(n) if n.is_integer() else n for n in numbers]
 
 
 def _steps(column: Column, bounds: Sequence[float], whole: bool) -> list[Cell]:

@@ -18,9 +18,9 @@ from nf_uncertainty.models import UncertaintyModel
 from nf_uncertainty.tables import Dataset, Reading, read_table, write_table
 from nf_uncertainty.tables.cells import Cell, counted
 from nf_uncertainty.tables.encoding import take
-from nf_uncertainty.tables.numbers import usual_mark
 from nf_uncertainty.tables.table import Names, as_names
 from nf_uncertainty.tables.writing import check_output, extended
+from nf_uncertainty.tables.writing import dialect_of as usual_mark
 
 MIN_STEPS = 900
 STEPS_PER_SETTING = 3

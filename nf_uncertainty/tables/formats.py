@@ -22,11 +22,12 @@ Line = tuple[int, list[Cell]]
 
 
 class Sheet(NamedTuple):
-    """Rows with their line numbers. Only a workbook's sheets have a name."""
+    """Rows with their line numbers. Only a workbook's sheets have a name. See `Table`."""
 
     lines: Iterator[Line]
     name: str = ""
     delimiter: str = ","
+    needs_bom: bool = False
 
 
 def sheets(path: Path, wanted: str | None) -> list[Sheet]:
@@ -37,7 +38,8 @@ def sheets(path: Path, wanted: str | None) -> list[Sheet]:
     return [Sheet(_parquet(path)) if path.suffix.lower() in PARQUET else _text(path)]
 
 
-def _encoding(path: Path) -> str:
+def _encoding(path: Path) -> tuple[str, bool]:
+    """The encoding, and whether it is anything but bare UTF-8."""
     from charset_normalizer import from_bytes
 
     with path.open("rb") as file:
@@ -46,13 +48,13 @@ def _encoding(path: Path) -> str:
     match = from_bytes(whole_lines, threshold=1, cp_isolation=ENCODINGS).best()
     if match is None or "\0" in str(match):
         raise InputError(f"{path} is not readable text: save it as CSV in UTF-8, or as .xlsx")
-    return match.encoding
+    return match.encoding, match.bom or match.encoding != "utf_8"
 
 
 def _text(path: Path) -> Sheet:
     from clevercsv import Detector
 
-    encoding = _encoding(path)
+    encoding, needs_bom = _encoding(path)
 
     def lines() -> Iterator[str]:
         with path.open(encoding=encoding, newline="") as file:
@@ -73,7 +75,7 @@ def _text(path: Path) -> Sheet:
     sample = "".join(islice(filter(str.strip, lines()), DIALECT_LINES))
     dialect = Detector().detect(sample, delimiters=DELIMITERS)
     delimiter = "," if dialect is None else dialect.delimiter or NO_DELIMITER
-    return Sheet(records(), delimiter=delimiter)
+    return Sheet(records(), delimiter=delimiter, needs_bom=needs_bom)
 
 
 def _workbook(path: Path, wanted: str | None) -> list[Sheet]:
@@ -97,7 +99,11 @@ def _workbook(path: Path, wanted: str | None) -> list[Sheet]:
                 names = listing(list(map(repr, book.sheet_names)), 30)
                 raise InputError(f"{path} has no sheet {wanted!r}; it has {names}")
             return [
-                Sheet(rows(book.get_sheet_by_name(name, load_merged_cells=merges)), name)
+                Sheet(
+                    rows(book.get_sheet_by_name(name, load_merged_cells=merges)),
+                    name,
+                    needs_bom=True,
+                )
                 for name in book.sheet_names
                 if wanted in (None, name)
             ]

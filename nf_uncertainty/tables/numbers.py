@@ -76,8 +76,10 @@ def parse_numbers(table: Table, name: str, unit: str = "", hint: str = "") -> np
 
 def usual_mark(table: Table) -> str:
     """The decimal mark of a table as a whole."""
-    commas = table.delimiter != "," and _file_marks(table) == {","}
-    return table.reading.decimal or ("," if commas else ".")
+    marks = _file_marks(table)
+    # Spreadsheets part cells by semicolons where the comma is taken.
+    unshown = "," if table.delimiter == ";" else "."
+    return table.reading.decimal or (min(marks) if len(marks) == 1 else unshown)
 
 
 def _plain(table: Table, cells: list[Cell]) -> np.ndarray | None:
@@ -113,13 +115,16 @@ def _marks(cells: Iterable[dict[str, float]]) -> set[str]:
     return {mark for values in cells if len(values) == 1 for mark in values if mark}
 
 
-def _file_marks(table: Table) -> set[str]:
-    if "marks" not in table.habits:
-        # Added columns have decimal points, whatever the given ones have.
-        given = [not is_added(name) for name in table.names]
-        written = {c for row in table.rows for c in compress(row, given) if isinstance(c, str)}
-        table.habits["marks"] = _marks(readings(text(cell)) for cell in written)
-    return table.habits["marks"]
+def _file_marks(table: Table, added: bool = False) -> set[str]:
+    """The marks that the given columns show, or those that we added."""
+    key = "added marks" if added else "marks"
+    if key not in table.habits:
+        wanted = [is_added(name) == added for name in table.names]
+        written = {c for row in table.rows for c in compress(row, wanted) if isinstance(c, str)}
+        table.habits[key] = _marks(
+            readings(text(cell).removesuffix("%").strip()) for cell in written
+        )
+    return table.habits[key]
 
 
 def _decimal_mark(table: Table, name: str, shown: set[str], doubtful: str) -> str:
@@ -128,7 +133,9 @@ def _decimal_mark(table: Table, name: str, shown: set[str], doubtful: str) -> st
         return table.reading.decimal
     # Where commas part the cells, a point is the decimal mark unless its own column says not.
     if not shown and not ("." in doubtful and table.delimiter == ","):
-        shown = _file_marks(table)
+        # Release 0.2 added decimal points to rows with commas, so those tell nothing of a comma.
+        misleading = {"."} if "," in doubtful else set()
+        shown = _file_marks(table) or _file_marks(table, added=True) - misleading
     if len(shown) == 1:
         return next(iter(shown))
     if "." in doubtful and table.delimiter != ";":

@@ -82,7 +82,8 @@ def _open(
     top = list(islice(filled, HEADER_WITHIN))
     if not top:
         return None
-    tables = [Table(source, cells, [], [], reading, sheet.delimiter) for _, cells in top]
+    blank = Table(source, [], [], [], reading, sheet.delimiter, sheet.needs_bom)
+    tables = [replace(blank, header=cells) for _, cells in top]
     widths = [sum(map(bool, table.names)) for table in tables]
     # A title or a line of settings may name a column too, but is narrower than the table.
     # So may a row, as with the answer y, but its numbers are no names.

@@ -48,6 +48,7 @@ class Table:
 
     Args:
         lines: Each row's line in the file.
+        needs_bom: It comes from a program that may not take UTF-8 without a byte-order mark.
         habits: How the file writes each column's numbers and dates. Its blocks share them.
     """
 
@@ -57,6 +58,7 @@ class Table:
     lines: list[int]
     reading: Reading = field(default_factory=Reading)
     delimiter: str = ","
+    needs_bom: bool = False
     habits: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:

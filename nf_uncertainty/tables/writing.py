@@ -7,14 +7,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, time, timedelta
 from itertools import chain, count, islice
 from pathlib import Path
+from typing import NamedTuple
 
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.files import atomic, refuse_overwrite
 from nf_uncertainty.tables.cells import FORMULA_STARTS, Cell, text
 from nf_uncertainty.tables.formats import PARQUET
-from nf_uncertainty.tables.numbers import is_quantity
+from nf_uncertainty.tables.numbers import is_quantity, usual_mark
+from nf_uncertainty.tables.table import Table
 
-DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
+TEXT = {".csv", ".tsv", ".txt"}
 MAX_SHEET_ROWS = 2**20
 FIRST_SHEET_YEAR = 1900
 PARQUET_ROWS = 20_000
@@ -23,11 +25,30 @@ PLAIN_NUMBERS = {mark: re.compile(rf"-?(0|[1-9]\d{{0,14}})([{mark}]\d+)?") for m
 Row = Sequence[Cell]
 
 
+class Dialect(NamedTuple):
+    """How a spreadsheet writes CSV, and so how it expects it.
+
+    Args:
+        decimal: The mark in numbers that are given as text, and for those that become text.
+    """
+
+    decimal: str = "."
+    delimiter: str = ","
+    encoding: str = "utf-8"
+
+
+def dialect_of(table: Table) -> Dialect:
+    decimal = usual_mark(table)
+    own = table.delimiter in ",;"
+    delimiter = table.delimiter if own else ";" if decimal == "," else ","
+    return Dialect(decimal, delimiter, "utf-8-sig" if table.needs_bom else "utf-8")
+
+
 def check_output(path: str | Path, *inputs: str | Path | None) -> None:
     """Refuse, before any work is done, to write an unknown format or over one of `inputs`."""
     path = Path(path)
     refuse_overwrite(path, *inputs)
-    if path.is_dir() or path.suffix.lower() not in {*DELIMITERS, *PARQUET, ".xlsx"}:
+    if path.is_dir() or path.suffix.lower() not in {*TEXT, *PARQUET, ".xlsx"}:
         raise InputError(f"{path} must be a file ending in .csv, .tsv, .xlsx or .parquet")
 
 
@@ -40,21 +61,20 @@ def extended(header: Row, added: Sequence[str]) -> list[Cell]:
     return [*names, *added]
 
 
-def write_table(path: str | Path, header: Row, rows: Iterable[Row], decimal: str = ".") -> int:
-    """Write `rows` as they come, and count them. If they raise an error, `path` stays as it was.
-
-    Args:
-        decimal: The mark in numbers that are given as text, which a workbook stores as numbers.
-    """
+def write_table(
+    path: str | Path, header: Row, rows: Iterable[Row], dialect: Dialect | None = None
+) -> int:
+    """Write `rows` as they come, and count them. If they raise an error, `path` stays as it was."""
+    decimal, delimiter, encoding = dialect or Dialect()
     check_output(path)
     counter = count()
     rows = (row for row, _ in zip(rows, counter, strict=False))
     suffix = Path(path).suffix.lower()
     with atomic(path) as draft:
-        if suffix in DELIMITERS:
-            with draft.open("w", newline="", encoding="utf-8") as file:
-                writer = csv.writer(file, delimiter=DELIMITERS[suffix])
-                writer.writerows(map(_inert, row) for row in chain([header], rows))
+        if suffix in TEXT:
+            with draft.open("w", newline="", encoding=encoding) as file:
+                writer = csv.writer(file, delimiter=delimiter if suffix == ".csv" else "\t")
+                writer.writerows([_shown(c, decimal) for c in row] for row in chain([header], rows))
         elif suffix in PARQUET:
             _parquet(draft, header, rows)
         else:
@@ -62,8 +82,10 @@ def write_table(path: str | Path, header: Row, rows: Iterable[Row], decimal: str
     return next(counter)
 
 
-def _inert(cell: Cell) -> Cell:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
+def _shown(cell: Cell, decimal: str) -> Cell:
+    """A cell for a text file. An apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(cell, float):
+        return str(cell).replace(".", decimal)
     if isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS):
         return cell if len(text(cell)) < 2 or is_quantity(text(cell)) else f"'{cell}"
     return cell
