@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import xlsxwriter
 from torch.testing import assert_close
 
 from nf_uncertainty import PNE
@@ -13,6 +14,8 @@ from nf_uncertainty.cli import main
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.lab import TableModel, suggest
 from nf_uncertainty.tables import Dataset, Reading, read_table, write_table
+from nf_uncertainty.tables.cells import Percent
+from nf_uncertainty.tables.columns import Column
 
 RELEASED = Path(__file__).parent / "checkpoints/table"
 CHECKPOINT = RELEASED / "NflowsBase.ckpt"
@@ -157,3 +160,32 @@ def test_a_batch_from_ranges_is_read_again_as_pending(mark, output, unit):
     # Other ranges, so that the file itself must show what its numbers mean.
     batch = suggest("t.csv", "y", pending=output, ranges={"c": "1.125,2"}, **options)
     assert [row[0] for row in batch.rows] == ["2%" if unit else 2]
+
+
+def test_percent_cells_are_read_as_they_are_shown():
+    with xlsxwriter.Workbook("t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(1, 1, ["share", "label", "y"])
+        sheet.write_column(2, 1, [0.07, 0.125], book.add_format({"num_format": "0.0%"}))
+        sheet.write_column(2, 2, [7, 12], book.add_format({"num_format": '0"%"'}))
+        sheet.write_column(2, 3, [0.5, 0.57], book.add_format({"num_format": 9}))
+    table = read_table("t.xlsx", ["y"])
+    copies = ["out.csv", "out.xlsx", "out.parquet"]
+    for path in copies:
+        write_table(path, table.header, table.rows)
+    for path in "t.xlsx", *copies:
+        data = Dataset(read_table(path, ["y"]), "y")
+        assert data.learn(data.labelled)[1].tolist() == [[7, 7], [12.5, 12]]
+        assert data.y.tolist() == [[50], [57]]
+    # Checkpoints that were fitted on the workbook's fractions have no unit.
+    assert Column("share").parse(table).tolist() == [0.07, 0.125]
+
+
+def test_a_fit_on_percent_takes_a_workbook_but_no_bare_fractions(released):
+    table = read_table(RELEASED / "new.csv", ["share"])
+    write_table("new.xlsx", table.header, table.rows)
+    assert read_table("new.xlsx", ["share"]).column("share")[0] == Percent(0.15)
+    assert released.inputs("new.xlsx").equal(released.inputs(RELEASED / "new.csv"))
+    write_table("bare.xlsx", table.header, [["2024-01-20", "water", 2, 0.15, "1:10"]])
+    with pytest.raises(InputError, match=r"line 2, column 'share': '0.15' may be a fraction"):
+        released.inputs("bare.xlsx")

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 Cell = Any
@@ -18,6 +19,20 @@ COMPOUND = re.compile(r"[A-Z][a-z][A-Z]")
 SUMMARIES = "mean", "std", "q05", "q50", "q95", "aleatoric_std", "epistemic_std"
 SCORES = "aleatoric", "epistemic"
 LISTED = 5
+
+
+@dataclass(frozen=True)
+class Percent:
+    """A workbook's cell that holds 0.12 and shows 12%, which is what its CSV would have."""
+
+    share: float
+
+    @property
+    def shown(self) -> float:
+        return float(f"{100 * self.share:.15g}")
+
+    def __str__(self) -> str:
+        return f"{text(self.shown)}%"
 
 
 def text(cell: Cell) -> str:

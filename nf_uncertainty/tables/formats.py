@@ -1,13 +1,16 @@
 """The rows of a text file, a workbook or a Parquet file, before any is known as the header."""
 
 import csv
+import re
+import warnings
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.tables.cells import Cell, listing
+from nf_uncertainty.tables.cells import Cell, Percent, listing
 
 WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 PARQUET = {".parquet", ".pq"}
@@ -18,6 +21,9 @@ NO_DELIMITER = "\x1f"
 ENCODING_BYTES = 2**26
 DIALECT_LINES = 100
 MAX_WORKBOOK_BYTES = 2**26
+PERCENT_WITHIN = 1000
+# What a number format shows as it stands: 0"%" does not multiply by 100.
+LITERAL = re.compile(r'"[^"]*"|[\\_].')
 Line = tuple[int, list[Cell]]
 
 
@@ -83,6 +89,8 @@ def _workbook(path: Path, wanted: str | None) -> list[Sheet]:
 
     def rows(sheet: Any) -> Iterator[Line]:
         cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        for top, left in _percent_cells(path, sheet.name) if styled and cells else ():
+            cells[top][left] = Percent(cells[top][left])
         # A cell that is merged down over several rows holds for each of them.
         for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
             for row in cells[top + 1 : bottom + 1] if left < len(cells[0]) else ():
@@ -92,7 +100,7 @@ def _workbook(path: Path, wanted: str | None) -> list[Sheet]:
 
     if path.stat().st_size > MAX_WORKBOOK_BYTES:
         raise InputError(f"{path} is over {MAX_WORKBOOK_BYTES >> 20} MB: save it as CSV or Parquet")
-    merges = path.suffix.lower() != ".ods"
+    merges, styled = path.suffix.lower() != ".ods", path.suffix.lower() in {".xlsx", ".xlsm"}
     try:
         with calamine.CalamineWorkbook.from_path(path) as book:
             if wanted not in (None, *book.sheet_names):
@@ -109,6 +117,29 @@ def _workbook(path: Path, wanted: str | None) -> list[Sheet]:
             ]
     except calamine.CalamineError as error:
         raise InputError(f"{path} is not a readable workbook: {error}") from None
+
+
+def _percent_cells(path: Path, name: str) -> list[tuple[int, int]]:
+    """Where a sheet shows numbers as percentages. calamine is far faster, but reads no formats."""
+    from openpyxl import load_workbook
+
+    found: list[tuple[int, int]] = []
+    with (
+        warnings.catch_warnings(action="ignore"),
+        closing(load_workbook(path, read_only=True, data_only=True)) as book,
+    ):
+        for sheet in (sheet for sheet in book.worksheets if sheet.title == name):
+            sheet.reset_dimensions()
+            for number, row in enumerate(sheet.rows):
+                if number >= PERCENT_WITHIN and not found:
+                    break
+                found += [
+                    (cell.row - 1, cell.column - 1)
+                    for cell in row
+                    if type(cell.value) in (int, float)
+                    and "%" in LITERAL.sub("", cell.number_format)
+                ]
+    return found
 
 
 def _parquet(path: Path) -> Iterator[Line]:

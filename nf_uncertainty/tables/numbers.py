@@ -8,7 +8,7 @@ from itertools import compress
 
 import numpy as np
 
-from nf_uncertainty.tables.cells import MISSING_QUANTITY, Cell, is_added, text
+from nf_uncertainty.tables.cells import MISSING_QUANTITY, Cell, Percent, is_added, text
 from nf_uncertainty.tables.table import Table
 
 STYLES = {
@@ -93,6 +93,8 @@ def _plain(table: Table, cells: list[Cell]) -> np.ndarray | None:
 
 def _one_by_one(table: Table, name: str, cells: list[Cell], unit: str, hint: str) -> np.ndarray:
     known: dict[str, dict[str, float]] = {}
+    # Where the column has no unit, as in a fit on fractions, 12% is what the workbook holds.
+    cells = [(c.shown if unit == "%" else c.share) if isinstance(c, Percent) else c for c in cells]
     for cell in cells:
         if type(cell) in (float, int) or str(cell) in known:
             continue

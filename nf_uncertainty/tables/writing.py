@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.files import atomic, refuse_overwrite
-from nf_uncertainty.tables.cells import FORMULA_STARTS, Cell, text
+from nf_uncertainty.tables.cells import FORMULA_STARTS, Cell, Percent, text
 from nf_uncertainty.tables.formats import PARQUET
 from nf_uncertainty.tables.numbers import is_quantity, usual_mark
 from nf_uncertainty.tables.table import Table
@@ -21,7 +21,10 @@ MAX_SHEET_ROWS = 2**20
 FIRST_SHEET_YEAR = 1900
 PARQUET_ROWS = 20_000
 # Not 007, which is a label, nor what has more digits than a spreadsheet keeps.
-PLAIN_NUMBERS = {mark: re.compile(rf"-?(0|[1-9]\d{{0,14}})([{mark}]\d+)?") for mark in ".,"}
+PLAIN_NUMBERS = {
+    mark: re.compile(rf"(?P<number>-?(0|[1-9]\d{{0,14}})([{mark}]\d+)?)(?P<percent> ?%)?")
+    for mark in ".,"
+}
 Row = Sequence[Cell]
 
 
@@ -84,7 +87,7 @@ def write_table(
 
 def _shown(cell: Cell, decimal: str) -> Cell:
     """A cell for a text file. An apostrophe keeps a spreadsheet from running text as a formula."""
-    if isinstance(cell, float):
+    if isinstance(cell, float | Percent):
         return str(cell).replace(".", decimal)
     if isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS):
         return cell if len(text(cell)) < 2 or is_quantity(text(cell)) else f"'{cell}"
@@ -102,6 +105,7 @@ def _workbook(path: Path, header: Row, rows: Iterator[Row], decimal: str) -> Non
         styles = {"date": "yyyy-mm-dd", "datetime": "yyyy-mm-dd hh:mm:ss"}
         formats = {kind: book.add_format({"num_format": style}) for kind, style in styles.items()}
         clock = book.add_format({"num_format": "[h]:mm:ss"})
+        percent = [book.add_format({"num_format": style}) for style in ("0%", "0.0##%")]
         for number, row in enumerate(chain([header], rows)):
             if number == MAX_SHEET_ROWS:
                 raise InputError(f"a sheet holds {MAX_SHEET_ROWS:,} rows: write .csv or .parquet")
@@ -116,8 +120,12 @@ def _workbook(path: Path, header: Row, rows: Iterator[Row], decimal: str) -> Non
                     )
                 elif isinstance(cell, int | float):
                     sheet.write(number, place, cell)
-                elif number and PLAIN_NUMBERS[decimal].fullmatch(text(cell)):
-                    sheet.write_number(number, place, float(text(cell).replace(",", ".")))
+                elif number and (
+                    match := PLAIN_NUMBERS[decimal].fullmatch(text(_shown(cell, decimal)))
+                ):
+                    value = float(match["number"].replace(",", "."))
+                    style = percent[not value.is_integer()] if match["percent"] else None
+                    sheet.write_number(number, place, value / 100 if style else value, style)
                 elif cell not in ("", None):
                     sheet.write_string(number, place, str(cell))
 
@@ -129,9 +137,9 @@ def _parquet(path: Path, header: Row, rows: Iterator[Row]) -> None:
 
     def type_of(cells: Row) -> arrow.DataType:
         typed = {type(cell) for cell in cells if cell not in ("", None)}
-        return (
-            arrow.array([c for c in cells if c != ""]).type if len(typed) == 1 else arrow.string()
-        )
+        if len(typed) != 1 or Percent in typed:
+            return arrow.string()
+        return arrow.array([c for c in cells if c != ""]).type
 
     def as_array(cells: Row, kind: arrow.DataType) -> arrow.Array:
         if kind == arrow.string():
