@@ -9,9 +9,10 @@ import torch
 from nf_uncertainty.arrays import Rows
 from nf_uncertainty.datamodules.base import PoolDataModule, Splits
 from nf_uncertainty.errors import InputError, require_count
-from nf_uncertainty.tables import Dataset, Encoding, Reading, read_table
+from nf_uncertainty.tables import Dataset, Encoding, Reading, read_table, write_table
 from nf_uncertainty.tables.encoding import KEY
 from nf_uncertainty.tables.table import as_names
+from nf_uncertainty.tables.writing import dialect_of, extended
 from nf_uncertainty.training import require_enough
 
 FOLDS = 5
@@ -94,6 +95,14 @@ class TableDataModule(PoolDataModule):
         start = offered[torch.randperm(len(offered))[: self.n_train]]
         taken = torch.cat([start, torch.from_numpy(np.flatnonzero(~kept))])
         return Splits(rows.take(start), rows.x, rows.y, taken, test=test)
+
+    def write_acquired(self, path: Path, rounds: list[int]) -> None:
+        """Write the rows acquired last, one for each entry of `rounds`, as the table has them."""
+        table, added = self.dataset.table, ["round", "row", "line"]
+        numbers = zip(rounds, self.acquired[-len(rounds) :].tolist(), strict=True)
+        rows = ([number, row, table.lines[row], *table.rows[row]] for number, row in numbers)
+        header = added + extended(table.header, added)[: -len(added)]
+        write_table(path, header, rows, dialect_of(table))
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {KEY: self.encoding.plain()}
