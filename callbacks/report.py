@@ -9,7 +9,7 @@ from lightning import Trainer
 from tqdm.auto import tqdm
 
 from nf_uncertainty.callbacks.figures import save_figures
-from nf_uncertainty.datamodules import PoolDataModule
+from nf_uncertainty.datamodules import PoolDataModule, TableDataModule
 from nf_uncertainty.evaluation import evaluate
 from nf_uncertainty.files import write_csv
 
@@ -88,6 +88,8 @@ class Report:
             return
         x, y = self.data.labelled.take(slice(-sum(self.batches), None))
         rounds = [number for number, size in enumerate(self.batches, 1) for _ in range(size)]
+        if isinstance(self.data, TableDataModule):
+            return self.data.write_acquired(self.folder / "acquired.csv", rounds)
         columns = rounds, self.data.acquired[-len(x) :].tolist(), *x.T.tolist(), *y.T.tolist()
         names = [f"x{i}" for i in range(x.shape[1])] + [f"y{i}" for i in range(y.shape[1])]
         write_csv(

@@ -146,6 +146,10 @@ def test_a_replay_resumes(capsys):
     assert "6 rows that were set aside" in capsys.readouterr().out
     run(f"fit --config {RUN}/config.yaml --ckpt_path {RUN}/checkpoints/last.ckpt --active.rounds 2")
     assert [row["n_train"] for row in rows_of(RUN / "rounds.csv")] == ["10", "13", "16"]
+    acquired, lines = rows_of(RUN / "acquired.csv"), Path("t.csv").read_text().splitlines()
+    assert list(acquired[0]) == ["round", "row", "line", "dose", "y"]
+    assert [row["round"] for row in acquired] == list("111222")
+    assert all(lines[int(row["line"]) - 1] == f"{row['dose']},{row['y']}" for row in acquired)
 
 
 def test_scores_of_a_normal_distribution():
