@@ -187,5 +187,22 @@ def test_a_fit_on_percent_takes_a_workbook_but_no_bare_fractions(released):
     assert read_table("new.xlsx", ["share"]).column("share")[0] == Percent(0.15)
     assert released.inputs("new.xlsx").equal(released.inputs(RELEASED / "new.csv"))
     write_table("bare.xlsx", table.header, [["2024-01-20", "water", 2, 0.15, "1:10"]])
-    with pytest.raises(InputError, match=r"line 2, column 'share': '0.15' may be a fraction"):
+    with pytest.raises(InputError, match=r"line 2, column 'share': '0.15' may be off by a factor"):
         released.inputs("bare.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("unit", "cell", "way"), [("%", "0.15", "with"), ("", Percent(0.15), "without")]
+)
+def test_candidates_are_on_the_tables_scale(unit, cell, way):
+    write("t.csv", "x,y", f"10{unit},1", f"40{unit},2")
+    write_table("ideas.xlsx", ["x"], [[cell]])
+    with pytest.raises(InputError, match=f"line 2, column 'x'.*write it {way} a % sign"):
+        suggest("t.csv", "y", candidates="ideas.xlsx", max_steps=1)
+
+
+def test_a_small_percentage_may_be_pending():
+    write("t.csv", "x,y", "10%,1", "40%,2", "0.5%,", "20%,")
+    write("pending.csv", "x", "0.5%")
+    batch = suggest("t.csv", "y", pending="pending.csv", model=PNE(hidden=[4]), max_steps=1)
+    assert [row[0] for row in batch.rows] == ["20%"]

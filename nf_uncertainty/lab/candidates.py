@@ -12,7 +12,7 @@ from torch import Tensor
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.lab.ranges import Range, from_ranges
 from nf_uncertainty.tables import Dataset, Table, read_table
-from nf_uncertainty.tables.cells import Cell, counted, text
+from nf_uncertainty.tables.cells import Cell, Percent, counted, text
 from nf_uncertainty.tables.encoding import Values, settings, take
 
 
@@ -105,6 +105,8 @@ def _settled(pending: Table, dataset: Dataset, offered: Table) -> Table:
         if column.kind == "number":
             cells = dataset.table.column(column.name) + offered.column(column.name)
             numbers = values.tolist() + column.parse(offered).tolist()
+            if column.unit == "%":
+                numbers = [n if np.isnan(n) else Percent(n / 100) for n in numbers]
             known = dict(zip(map(text, cells), numbers, strict=True))
             place = pending.position(column.name)
             for row in rows:

@@ -40,7 +40,6 @@ class Column:
     def parse(self, table: Table, hint: str = "") -> np.ndarray:
         """Floats with NaN for what is missing, or for categories their names."""
         if self.kind == "number":
-            self._refuse_fractions(table)
             return parse_numbers(table, self.name, self.unit, hint)
         if self.kind == "date":
             return parse_dates(table, self.name, self.day_first)
@@ -49,16 +48,6 @@ class Column:
         missing = MISSING | set(table.reading.na_values)
         written = map(text, table.column(self.name))
         return np.array(["" if word in missing else level(word) for word in written], object)
-
-    def _refuse_fractions(self, table: Table) -> None:
-        """Some formats hand over 12% as a bare 0.12, which would be read as 0.12%."""
-        if self.unit == "%" and self.stand_ins and float(self.stand_ins[-1]) > 1:
-            bare = [c for c in table.column(self.name) if isinstance(c, float) and abs(c) > 0]
-            if bare and max(map(abs, bare)) <= 1:
-                problem = (
-                    "may be a fraction, but the fit had percent: save it with % as .xlsx or CSV"
-                )
-                raise table.refusal(self.name, bare[0], problem)
 
     def missing(self, values: np.ndarray) -> np.ndarray:
         return values == "" if self.kind == "category" else np.isnan(values)

@@ -8,7 +8,7 @@ import numpy as np
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.tables import kinds
 from nf_uncertainty.tables.cells import counted, is_added, listing, text
-from nf_uncertainty.tables.codes import refuse_code
+from nf_uncertainty.tables.checks import refuse_code
 from nf_uncertainty.tables.columns import Column
 from nf_uncertainty.tables.encoding import Encoding, Values, settings, take
 from nf_uncertainty.tables.table import Names, Table, as_names
@@ -84,7 +84,7 @@ class Dataset:
         self.labelled, self.unlabelled = self.labelled & ~self.blank, self.unlabelled & ~self.blank
         for name, values in zip(self.targets, self.y.T, strict=True) if check_codes else ():
             refuse_code(table, name, values)
-        self.encoding.refuse_codes(table, self.values)
+        self.encoding.check(table, self.values)
 
     def leave_out(self, name: str, reason: str) -> None:
         columns, place = list(self.encoding.columns), self.encoding.names.index(name)

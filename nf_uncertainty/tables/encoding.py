@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.tables.codes import refuse_code
+from nf_uncertainty.tables.checks import refuse_code, refuse_fractions
 from nf_uncertainty.tables.columns import STAND_INS, Column
 from nf_uncertainty.tables.table import Table
 
@@ -69,15 +69,18 @@ class Encoding:
         return replace(self, columns=columns)
 
     def parse(self, table: Table, known: Values | None = None) -> Values:
-        """The cells of new rows. Codes are judged beside `known`, or else the stand-ins."""
+        """The cells of new rows, checked beside the `known` values, or else the stand-ins."""
         values = [column.parse(table) for column in self.columns]
-        self.refuse_codes(table, values, known)
+        self.check(table, values, known)
         return values
 
-    def refuse_codes(self, table: Table, values: Values, known: Values | None = None) -> None:
+    def check(self, table: Table, values: Values, known: Values | None = None) -> None:
         for place, column in enumerate(self.columns):
-            if self.check_codes and column.kind == "number":
-                usual = known[place] if known else column.stand_ins
+            if column.kind != "number":
+                continue
+            usual = known[place] if known else column.stand_ins
+            refuse_fractions(table, column, values[place], usual)
+            if self.check_codes:
                 refuse_code(table, column.name, values[place], usual)
 
     def missing(self, values: Values) -> np.ndarray:
