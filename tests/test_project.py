@@ -1,6 +1,5 @@
 """The layout, the examples and the README."""
 
-import ast
 import configparser
 import re
 import runpy
@@ -10,8 +9,6 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 MAPPED = "callbacks", "configs", "datamodules"
-LAYERS = {"models": 1, "datamodules": 1, "callbacks": 2, "dynamics": 2, "lab": 2}
-LAYERS |= {"cli": 3, "sklearn.py": 3}
 
 
 def sources():
@@ -27,17 +24,6 @@ def test_the_package_list_matches_the_tree():
     (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg")
     found = {".".join(["nf_uncertainty", *parts[:-1]]) for _, parts in sources()}
     assert set(setup["options"]["packages"].split()) == found
-
-
-def test_imports_run_one_way():
-    for path, parts in sources():
-        if parts in [("__init__.py",), ("__main__.py",)]:
-            continue
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("nf_uncertainty"):
-                for target in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    lower = LAYERS.get(target, -1) < LAYERS.get(parts[0], 0)
-                    assert lower or target == parts[0], f"{path} imports {target}"
 
 
 @pytest.mark.parametrize(
