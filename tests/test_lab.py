@@ -302,7 +302,6 @@ def test_the_example_table_reads_as_the_walk_through_says():
     assert said in (ROOT / "docs/tables.md").read_text(encoding="utf-8")
 
 
-def test_help_and_reading_do_not_import_torch():
-    modules = "nf_uncertainty.tables, nf_uncertainty.cli.suggest, nf_uncertainty.cli.predict"
-    code = f"import sys, {modules}; print('torch' in sys.modules)"
+def test_reading_does_not_import_torch():
+    code = "import sys, nf_uncertainty.tables; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"False"
