@@ -206,3 +206,12 @@ def test_a_small_percentage_may_be_pending():
     write("pending.csv", "x", "0.5%")
     batch = suggest("t.csv", "y", pending="pending.csv", model=PNE(hidden=[4]), max_steps=1)
     assert [row[0] for row in batch.rows] == ["20%"]
+
+
+def test_a_factor_that_only_the_candidates_vary_is_kept():
+    write("ideas.csv", "x,solvent", "1,ethanol")
+    lines = "x,solvent,y", "1,water,1", "2,water,2", "3,,"
+    assert dataset(*lines, others=[read_table("ideas.csv", ["x"])]).encoding.names == [
+        "x",
+        "solvent",
+    ]

@@ -76,7 +76,9 @@ class Dataset:
                 self.leave_out(column.name, "empty in the labelled rows")
             elif column.name not in asked and len(found) > 1 and kinds.counts_rows(column, values):
                 self.leave_out(column.name, "row numbers")
-            elif column.name not in asked and kinds.marks_progress(column, values, self.labelled):
+            elif column.name not in asked and kinds.marks_progress(
+                column, values, self.labelled, others
+            ):
                 self.leave_out(column.name, kinds.ONLY_PROGRESS)
         self._require_inputs()
         # A footnote, a line of units or an unnamed total.

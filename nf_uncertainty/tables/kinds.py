@@ -130,7 +130,9 @@ def counts_rows(column: Column, values: np.ndarray) -> bool:
     )
 
 
-def marks_progress(column: Column, values: np.ndarray, labelled: np.ndarray) -> bool:
+def marks_progress(
+    column: Column, values: np.ndarray, labelled: np.ndarray, more: Sequence[Table]
+) -> bool:
     """Whether this only tells what has been run, so that every candidate would look new."""
     measured, others = set(values[labelled]), set(values[~labelled])
     named = PROGRESS_NAME.fullmatch(column.name)
@@ -139,7 +141,8 @@ def marks_progress(column: Column, values: np.ndarray, labelled: np.ndarray) -> 
     if named:
         return len(measured) == 1 or (bool(others) and not measured & others)
     # A tick, or initials, in the rows that are done.
-    return len(measured) == 1 and others == {""}
+    elsewhere = set(_levels(all_cells(column.name, *more)))
+    return len(measured) == 1 and others == {""} and elsewhere <= measured
 
 
 def _sample(table: Table, cells: Sequence[Cell]) -> list[Cell]:
