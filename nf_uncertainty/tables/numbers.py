@@ -76,7 +76,11 @@ def parse_numbers(table: Table, name: str, unit: str = "", hint: str = "") -> np
 
 def usual_mark(table: Table) -> str:
     """The decimal mark of a table as a whole."""
-    marks = _file_marks(table)
+    # Most large files have no comma in a cell, and need no closer look.
+    plain = table.delimiter != ";" and not any(
+        "," in c for row in table.rows for c in row if isinstance(c, str)
+    )
+    marks = set() if plain else _file_marks(table)
     # Spreadsheets part cells by semicolons where the comma is taken.
     unshown = "," if table.delimiter == ";" else "."
     return table.reading.decimal or (min(marks) if len(marks) == 1 else unshown)
