@@ -3,6 +3,7 @@
 import csv
 from datetime import timedelta
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 import torch
@@ -215,3 +216,12 @@ def test_a_factor_that_only_the_candidates_vary_is_kept():
         "x",
         "solvent",
     ]
+
+
+def test_unreadable_formats_are_refused():
+    write_table("t.xlsx", ["x", "y"], [[1, 2]])
+    with ZipFile("t.xlsx") as whole, ZipFile("odd.xlsx", "w") as odd:
+        for name in whole.namelist():
+            odd.writestr(name, whole.read(name).replace(b'"gray125"', b'"unheard of"'))
+    with pytest.raises(InputError, match="unreadable formats"):
+        read_table("odd.xlsx", ["y"])

@@ -121,13 +121,8 @@ def _workbook(path: Path, wanted: str | None) -> list[Sheet]:
 
 def _percent_cells(path: Path, name: str) -> list[tuple[int, int]]:
     """Where a sheet shows numbers as percentages. calamine is far faster, but reads no formats."""
-    from openpyxl import load_workbook
-
     found: list[tuple[int, int]] = []
-    with (
-        warnings.catch_warnings(action="ignore"),
-        closing(load_workbook(path, read_only=True, data_only=True)) as book,
-    ):
+    with warnings.catch_warnings(action="ignore"), closing(_styled(path)) as book:
         for sheet in (sheet for sheet in book.worksheets if sheet.title == name):
             sheet.reset_dimensions()
             for number, row in enumerate(sheet.rows):
@@ -140,6 +135,15 @@ def _percent_cells(path: Path, name: str) -> list[tuple[int, int]]:
                     and "%" in LITERAL.sub("", cell.number_format)
                 ]
     return found
+
+
+def _styled(path: Path) -> Any:
+    from openpyxl import load_workbook
+
+    try:
+        return load_workbook(path, read_only=True, data_only=True)
+    except (KeyError, TypeError, ValueError, SyntaxError, IndexError) as error:
+        raise InputError(f"{path} has unreadable formats: save it again, or as CSV") from error
 
 
 def _parquet(path: Path) -> Iterator[Line]:
