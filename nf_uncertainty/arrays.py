@@ -32,6 +32,9 @@ def as_tensor(name: str, values: Array) -> Tensor:
     """Return `values` in float32 or float64. Integers become float64, which holds them exactly."""
     if not isinstance(values, Tensor):
         values = _from_numpy(name, values)
+    if values.is_mps:
+        # That device has no float64.
+        values = values.cpu()
     if values.is_complex():
         raise InputError(f"{name} must hold real numbers, got {values.dtype}")
     if values.dtype not in (torch.float32, torch.float64):

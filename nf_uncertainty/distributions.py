@@ -14,6 +14,7 @@ from nf_uncertainty import information
 from nf_uncertainty.bijections import Units
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.members import Members
+from nf_uncertainty.precision import without_autocast
 from nf_uncertainty.quantiles import quantiles
 
 
@@ -62,6 +63,7 @@ class Mixture(Distribution):
         """The members in the user's units, with batch shape (M, B)."""
         return self.standard.in_units(self.units)
 
+    @without_autocast
     def log_prob(self, value: Tensor) -> Tensor:
         """Log densities (..., B) of targets (..., B, D)."""
         value = torch.as_tensor(value, device=self.standard.loc.device)
@@ -72,6 +74,7 @@ class Mixture(Distribution):
         log_probs = self.members.log_prob(value.unsqueeze(-3))
         return (log_probs.logsumexp(-2) - math.log(len(self.standard))).to(self.units.outer)
 
+    @without_autocast
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws (*sample_shape, B, D) that carry gradients, each from a random member."""
         members, samples = self.standard, math.prod(sample_shape)
@@ -91,6 +94,7 @@ class Mixture(Distribution):
             draws = pool.gather(0, (turn * count + chosen)[..., None].expand(-1, -1, outputs))
         return self.units.from_base(draws)[0].reshape(*sample_shape, rows, outputs)
 
+    @without_autocast
     def draw(self, member: Tensor, shift: Tensor, noise: Tensor) -> Tensor:
         """The targets (B, D) of each row's `member` (B,), given two standard normal draws (B, D).
 
@@ -108,11 +112,13 @@ class Mixture(Distribution):
             values = members.flow.from_base(base)[0].gather(0, index)
         return self.units.from_base(values[0])[0]
 
+    @without_autocast
     def aleatoric(self) -> Tensor:
         """The members' mean entropy (B,) once the shift that their ignorance makes is known."""
         entropy = self.standard.entropy().mean(0) - information.within_members(self.standard)
         return entropy.to(self.units.outer) - self.units.log_det
 
+    @without_autocast
     def epistemic(self, *, in_base: bool = True, samples: int | None = None) -> Tensor:
         """Total less aleatoric entropy (B,), in nats.
 
@@ -132,6 +138,7 @@ class Mixture(Distribution):
     def entropy(self) -> Tensor:
         return self.aleatoric() + self.epistemic()
 
+    @without_autocast
     def summary(self, levels: Sequence[float] = ()) -> Prediction:
         """The mean, the quantiles at `levels`, and the variance split by its total law."""
         members = self.standard
@@ -148,6 +155,7 @@ class Mixture(Distribution):
         return Prediction(self.units.from_base(mean)[0], std, aleatoric, epistemic, limits)
 
     @property
+    @without_autocast
     def mean(self) -> Tensor:
         return self.units.from_base(self.standard.mean.mean(0))[0]
 

@@ -11,6 +11,7 @@ from torch.distributions import Distribution, constraints
 
 from nf_uncertainty import quadrature
 from nf_uncertainty.bijections import Bijection, Chain, Tails, Units
+from nf_uncertainty.precision import without_autocast
 
 HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 
@@ -96,6 +97,7 @@ class Members(Distribution):
     def in_units(self, units: Units) -> "Members":
         return self.replace(flow=(units, *self.steps))
 
+    @without_autocast
     def log_prob(self, value: Tensor) -> Tensor:
         """Log densities (..., M, B) of targets (B, D), or (..., M, B, D) where M may be 1."""
         z, log_det = self.flow.to_base(value if value.dim() > 2 else value[None])
@@ -105,6 +107,7 @@ class Members(Distribution):
         squares = squares.squeeze(-1) if squares.shape[-1] == 1 else squares.sum(-1)
         return torch.add(log_det - normalizer, squares, alpha=-0.5)
 
+    @without_autocast
     def at(self, normal: Tensor) -> Tensor:
         """The targets (..., M, B, D) that standard normal values stand for."""
         return self.flow.from_base(self.loc.addcmul(self.scale, normal))[0]
@@ -112,6 +115,7 @@ class Members(Distribution):
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self.at(self.loc.new_empty(*sample_shape, *self.loc.shape).normal_())
 
+    @without_autocast
     def moments(self) -> tuple[Tensor, Tensor]:
         """Each member's mean and variance (M, B, D): closed forms, or quadrature under a flow."""
         steps = self.flow.steps
@@ -137,6 +141,7 @@ class Members(Distribution):
         """½ log det(2πeΣ) of each member's base (M, B)."""
         return self.scale.log().sum(-1) + self.loc.shape[-1] * (HALF_LOG_TAU + 0.5)
 
+    @without_autocast
     def entropy(self) -> Tensor:
         """Each member's entropy (M, B): the base's, less the expected log |det dz/dy|."""
         if self.gaussian:

@@ -1,14 +1,17 @@
 """Between the user's units and the standard units that networks work in."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+
+from nf_uncertainty.errors import InputError
+from nf_uncertainty.precision import KeepsFloat64
 
 DRIFT = 4.0
 MIN_SHARE = 1e-3
 """The least scale of a column that its trend explains, as a share of its own."""
 
 
-class Scaler(nn.Module):
+class Scaler(KeepsFloat64):
     """Centres and scales columns in float64, so that a large offset costs no precision."""
 
     center: Tensor
@@ -27,6 +30,8 @@ class Scaler(nn.Module):
         A constant column is only centred.
         """
         whole, center = torch.std_mean(values.double(), 0, correction=0)
+        if not whole.isfinite().all():
+            raise InputError("a column's values are too large to square: give them in other units")
         varies = whole > torch.finfo(values.dtype).eps * center.abs()
         scale, center = torch.std_mean(values.double() - less, 0, correction=0)
         self.center.copy_(center)

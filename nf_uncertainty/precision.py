@@ -1,0 +1,70 @@
+"""Densities need float32 at least, and the user's units need float64."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, Self, TypeVar
+
+import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.accelerators import CPUAccelerator
+from lightning.pytorch.utilities import rank_zero_warn
+from torch import Tensor, nn
+
+from nf_uncertainty.errors import InputError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+DEVICE_TYPES = "cpu", "cuda"
+
+
+def without_autocast(function: Callable[P, T]) -> Callable[P, T]:
+    """Make `function` ignore its caller's `torch.autocast`."""
+
+    @wraps(function)
+    def exact(*args: P.args, **kwargs: P.kwargs) -> T:
+        for device_type in DEVICE_TYPES:
+            if torch.is_autocast_enabled(device_type):
+                with torch.autocast(device_type, enabled=False):
+                    return exact(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    return exact
+
+
+def require_fine(model: LightningModule) -> None:
+    # Lightning's `dtype` does not follow `bfloat16()`, and a GP's weights do not follow `half()`.
+    for dtype in model.dtype, next(model.parameters(), model).dtype:
+        if dtype not in (torch.float32, torch.float64):
+            raise InputError(f"{dtype} is too coarse for densities: use float32 or float64")
+
+
+def prepare(trainer: Trainer) -> None:
+    """Refuse to train in fewer than 32 bits."""
+    if trainer.precision not in ("32-true", "64-true"):
+        raise InputError(f"precision={trainer.precision} is too coarse for densities: use 32 or 64")
+    if trainer.state.fn == "fit" and torch.is_autocast_enabled(trainer.strategy.root_device.type):
+        raise InputError("torch.autocast is too coarse for densities: call fit outside it")
+    require_fine(trainer.lightning_module)
+    if trainer.precision == "64-true":
+        # Lightning converts the model only after it has rounded a checkpoint's weights into it.
+        trainer.lightning_module.double()
+
+
+def leave_mps(trainer: Trainer) -> None:
+    """Move a trainer from Apple's GPU, which `Trainer()` picks by itself, to the CPU."""
+    if trainer.strategy.root_device.type == "mps":
+        rank_zero_warn("Apple's MPS has no float64, which nf-uncertainty needs: using the CPU.")
+        trainer.strategy.accelerator = CPUAccelerator()
+        trainer.strategy._root_device = torch.device("cpu")  # type: ignore[attr-defined]
+
+
+class KeepsFloat64(nn.Module):
+    """A module whose float64 tensors stay so under `float()` and `to(dtype)`."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Self:
+        def convert(values: Tensor) -> Tensor:
+            converted = fn(values)
+            narrowed = values.dtype == torch.float64 != converted.dtype
+            return values.to(converted.device) if narrowed else converted
+
+        return super()._apply(convert, *args, **kwargs)
