@@ -1,5 +1,7 @@
 """Checkpoint files: written whole or not at all, and read without running their code."""
 
+import io
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from nf_uncertainty.files import atomic
 
 FORMAT = 2
 KEY = "nf_uncertainty"
+ENTRIES = {"class", "built_in", "double", "decay_boost", "search"}
+SIZES = {"x_scaler.center", "y_scaler.center"}
 
 
 def read(path: str | Path) -> dict[str, Any]:
@@ -20,15 +24,25 @@ def read(path: str | Path) -> dict[str, Any]:
     if not Path(path).is_file():
         raise InputError(f"there is no checkpoint file at {path}")
     try:
+        _verify(path)
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # The unpickler fails in a dozen ways on foreign bytes.
         raise InputError(
-            f"{path} is not a readable checkpoint: it is cut short, of another kind, "
+            f"{path} is not a readable checkpoint: it is cut short, damaged, of another kind, "
             "or holds objects other than tensors"
         ) from error
     if not isinstance(checkpoint, dict) or "state_dict" not in checkpoint:
         raise InputError(f"{path} is not a Lightning checkpoint")
     return checkpoint
+
+
+def _verify(path: str | Path) -> None:
+    """Reading an archive's parts compares their checksums, which `torch.load` does not."""
+    with zipfile.ZipFile(path) as archive:
+        for part in archive.infolist():
+            # torch can be told to leave them out.
+            if part.CRC:
+                archive.read(part)
 
 
 def header(checkpoint: dict[str, Any]) -> dict[str, Any]:
@@ -41,6 +55,11 @@ def header(checkpoint: dict[str, Any]) -> dict[str, Any]:
             f"the checkpoint has format {entry['format']} and this release reads up to {FORMAT}: "
             "upgrade nf-uncertainty"
         )
+    if not entry.keys() >= ENTRIES or not isinstance(checkpoint.get("hyper_parameters"), dict):
+        raise InputError("the checkpoint lacks its model's settings")
+    weights = checkpoint["state_dict"]
+    if not isinstance(weights, dict) or not weights.keys() >= SIZES:
+        raise InputError(f"the checkpoint does not fit a {entry['class']}: its weights are missing")
     return entry
 
 
@@ -52,15 +71,20 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     ) -> None:
         if "://" in str(path):
             return super().save_checkpoint(checkpoint, path, storage_options)
-        with atomic(path) as draft, draft.open("wb") as file:
-            torch.save(checkpoint, file)
+        # Writing to a file, torch hides a full disk's OSError behind an error of its own.
+        torch.save(checkpoint, content := io.BytesIO())
+        with atomic(path) as draft:
+            draft.write_bytes(content.getbuffer())
 
     def load_checkpoint(
         self, path: Any, map_location: Any = None, weights_only: bool | None = None
     ) -> dict[str, Any]:
         if weights_only is False or "://" in str(path):
             return super().load_checkpoint(path, weights_only=weights_only is not False)
-        return read(path)
+        checkpoint = read(path)
+        if "pytorch-lightning_version" not in checkpoint:
+            raise InputError(f"{path} is not a Lightning checkpoint")
+        return checkpoint
 
 
 def keep_last(trainer: Trainer) -> None:

@@ -23,6 +23,12 @@ def atomic(path: str | Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def remove_drafts(folder: Path) -> None:
+    """Remove what a killed process left half written. Nothing may be writing in `folder`."""
+    for draft in folder.rglob(".*.[0-9]*.tmp"):
+        draft.unlink(missing_ok=True)
+
+
 def refuse_overwrite(output: str | Path, *inputs: str | Path | None) -> None:
     """Refuse an output that is one of the inputs, under whatever name."""
     for given in inputs:
