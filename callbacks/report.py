@@ -8,6 +8,7 @@ import torch
 from lightning import Trainer
 from tqdm.auto import tqdm
 
+from nf_uncertainty import ranks
 from nf_uncertainty.callbacks.figures import save_figures
 from nf_uncertainty.datamodules import PoolDataModule, TableDataModule
 from nf_uncertainty.evaluation import evaluate
@@ -22,9 +23,8 @@ def free_folder(trainer: Trainer) -> str:
     Without a logger all runs have the same `log_dir`, so later ones take `run_1`, `run_2`, ...
     """
     root, names = Path(trainer.log_dir or "."), chain(["."], (f"run_{n}" for n in count(1)))
-    return next(
-        name for name in names if trainer.loggers or not (root / name / "rounds.csv").exists()
-    )
+    free = (name for name in names if trainer.loggers or not (root / name / "rounds.csv").exists())
+    return ranks.once(trainer, lambda: next(free))
 
 
 class Report:
@@ -44,7 +44,7 @@ class Report:
         figures: bool,
     ) -> None:
         self.trainer, self.data, self.history, self.batches = trainer, data, history, batches
-        self.folder = None if trainer.barebones else folder
+        self.folder = folder if trainer.is_global_zero and not trainer.barebones else None
         self.figures = figures
         self.bar: tqdm[Any] | None = None
         # Count rounds instead of steps, since drawing a bar takes as long as a step.
@@ -61,7 +61,8 @@ class Report:
         number, labelled, test = len(self.history), self.data.labelled, self.data.splits.test
         scores: dict[str, float] = {}
         if test is not None and with_metrics:
-            scores = evaluate(model, test.to(model.device), labelled.y, self.data.truth)
+            rows, truth = test.to(model.device), self.data.truth
+            scores = ranks.once(self.trainer, lambda: evaluate(model, rows, labelled.y, truth))
         self.history.append({"round": number, "n_train": len(labelled.x), **scores})
         self.write_rounds()
         for logger in self.trainer.loggers:

@@ -10,6 +10,7 @@ import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
+from nf_uncertainty import ranks
 from nf_uncertainty.arrays import Rows
 from nf_uncertainty.errors import InputError, LabelError, require_count
 from nf_uncertainty.evaluation import Truth
@@ -76,7 +77,12 @@ class PoolDataModule(LightningDataModule, ABC):
 
     def setup(self, stage: str | None = None) -> None:
         if not hasattr(self, "splits"):
-            self._start(new_seed() if self.seed is None else self.seed)
+            self._start(ranks.first(self.trainer, new_seed()) if self.seed is None else self.seed)
+        ranks.require_same(
+            self.trainer,
+            (self._fingerprint, self.acquired.tolist()),
+            "the processes hold different rows: each runs your script, so seed what makes the data",
+        )
 
     @property
     def truth(self) -> Truth | None:
@@ -100,14 +106,14 @@ class PoolDataModule(LightningDataModule, ABC):
         numbers = free[torch.randperm(len(free))[:count]]
         return numbers, self.splits.pool[numbers]
 
-    def acquire(self, numbers: Tensor) -> None:
-        """Label these pool rows and add them to the training set.
+    def acquire(self, numbers: Tensor, y: Tensor | None = None) -> None:
+        """Label these pool rows, unless their labels `y` are given, and add them to the rest.
 
         Raises:
             LabelError: Some labels are not finite. Those rows leave the pool; the rest are added.
         """
         assert self.splits.pool is not None
-        y = self.label(numbers)
+        y = self.label(numbers) if y is None else y
         good = y.isfinite().all(1)
         self._add(numbers[good], y[good])
         if not good.all():

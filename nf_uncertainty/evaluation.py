@@ -6,7 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from nf_uncertainty import metrics, quadrature
+from nf_uncertainty import metrics, quadrature, ranks
 from nf_uncertainty.arrays import Rows
 from nf_uncertainty.distributions import Mixture
 
@@ -66,9 +66,10 @@ class RowScores:
             for metric in self.sampled.values():
                 metric.update(samples, y)
 
-    def compute(self) -> dict[str, float]:
+    def compute(self, all_ranks: bool = True) -> dict[str, float]:
+        """The scores on the rows of `all_ranks` of a distributed run, or on this one's."""
         named = {name: pair[0] for name, pair in self.likelihoods.items()} | self.sampled
-        return {name: float(metric.compute()) for name, metric in named.items()}
+        return {name: _value(metric, all_ranks) for name, metric in named.items()}
 
 
 def evaluate(
@@ -77,7 +78,8 @@ def evaluate(
     """Every metric that these `test` rows, and what is known of their `truth`, allow."""
     rows = RowScores(train_y)
     rows.update(model, test)
-    return (truth_scores(model, truth, test.x.device) if truth else {}) | rows.compute()
+    known = truth_scores(model, truth, test.x.device) if truth else {}
+    return known | rows.compute(all_ranks=False)
 
 
 def truth_scores(model: Predictor, truth: Truth, device: torch.device) -> dict[str, float]:
@@ -87,7 +89,7 @@ def truth_scores(model: Predictor, truth: Truth, device: torch.device) -> dict[s
     kl, energy = metrics.NearestNeighbourKL(), metrics.EnergyDistance()
     kl.update(samples, truth.samples)
     energy.update(samples[:, :TRUTH_INPUTS], truth.samples[:, :TRUTH_INPUTS])
-    scores = {"kl": float(kl.compute())} if kl.count else {}
+    scores = {"kl": _value(kl)} if kl.count else {}
     scores["kl_inputs"] = int(kl.count)
     if truth.distribution is not None:
         members = truth.distribution.members
@@ -97,5 +99,13 @@ def truth_scores(model: Predictor, truth: Truth, device: torch.device) -> dict[s
         exact = metrics.QuadratureKL()
         weights = weights.flatten(0, 1) / len(members)
         exact.update(log_prob.cpu(), truth.distribution.log_prob(y), weights)
-        scores["kl_exact"] = float(exact.compute())
-    return scores | {"energy": float(energy.compute())}
+        scores["kl_exact"] = _value(exact)
+    return scores | {"energy": _value(energy)}
+
+
+def _value(metric: metrics.RowMean, all_ranks: bool = False) -> float:
+    """Left to itself, a metric waits for all ranks whenever there is a process group."""
+    metric.dist_sync_fn = ranks.gather
+    if not all_ranks:
+        metric.distributed_available_fn = lambda: False
+    return float(metric.compute())
