@@ -15,6 +15,13 @@ class LabelError(InputError):
     """Some rows of a batch got no usable label. The others were added."""
 
 
+class DivergedError(InputError):
+    """Training met NaN. Its argument says where."""
+
+    def __str__(self) -> str:
+        return f"training diverged: {self.args[0]}. Try a lower lr; the last checkpoint is unharmed"
+
+
 def require_at_least(minimum: float, **settings: float | None) -> None:
     """Refuse any of the named settings that is below `minimum`. `None` passes."""
     for name, value in settings.items():

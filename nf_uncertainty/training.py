@@ -9,11 +9,13 @@ import torch
 from lightning import Trainer
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DistributedSampler
 
-from nf_uncertainty import checkpoints
+from nf_uncertainty import checkpoints, guard, precision, ranks
 from nf_uncertainty.arrays import Rows, as_rows
 from nf_uncertainty.errors import InputError, require_count
 from nf_uncertainty.head import GaussianHead
+from nf_uncertainty.seeding import reseed
 from nf_uncertainty.soap import Soap
 
 MIN_ROWS = 2
@@ -21,8 +23,8 @@ MIN_ROWS = 2
 
 def prepare(trainer: Trainer) -> None:
     """Refuse what would give a wrong fit or none, and set up safe checkpoints."""
-    if trainer.precision not in ("32-true", "64-true"):
-        raise InputError(f"precision={trainer.precision} is too coarse for densities: use 32 or 64")
+    guard.attach(trainer)
+    precision.prepare(trainer)
     checkpoints.keep_last(trainer)
     if trainer.state.fn != "fit":
         return
@@ -46,9 +48,30 @@ def read_rows(trainer: Trainer) -> Rows:
         if not batches:
             raise InputError("the training loader gives no batch")
         x, y = (torch.cat(part) for part in zip(*batches, strict=True))
-        rows = as_rows(x, y)
+        if trainer.world_size > 1 and isinstance(getattr(loader, "sampler", 0), DistributedSampler):
+            shards = ranks.gather((x.cpu(), y.cpu()))
+            x, y = (torch.cat(part) for part in zip(*shards, strict=True))
+        # Each rank may have shuffled them differently, and dropped other rows.
+        rows = as_rows(*ranks.first(trainer, (x, y)))
     require_enough(len(rows.x))
+    require_room(trainer.lightning_module, *rows.y.shape)
     return rows
+
+
+def require_room(model: nn.Module, rows: int, outputs: int) -> None:
+    """Let a model that has a limit on its rows refuse before any work."""
+    if callable(check := getattr(model, "require_room", None)):
+        check(rows, outputs)
+
+
+def reseed_epoch(trainer: Trainer, seed: int) -> None:
+    """Give the coming epoch a random stream that differs by rank, and that a resume finds again."""
+    rank = [trainer.global_rank] if trainer.global_rank else []
+    reseed(seed, trainer.global_step, *rank, device=trainer.lightning_module.device)
+    loop = trainer.fit_loop
+    if loop.is_resuming and trainer.current_epoch and loop._data_fetcher is not None:
+        # Starting a `DataLoader` draws from the stream. Only on a resume has Lightning done so yet.
+        iter(loop._data_fetcher)
 
 
 def require_enough(count: int) -> None:
@@ -127,14 +150,6 @@ def clip_gradients(optimizer: torch.optim.Optimizer, max_norm: float) -> None:
     ]
     norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
     torch._foreach_mul_(grads, (max_norm / norm).clamp_max_(1))
-
-
-def require_finite(model: nn.Module) -> None:
-    if not all(parameter.isfinite().all() for parameter in model.parameters()):
-        raise InputError(
-            "training diverged: the weights are no longer finite. Try a lower lr; "
-            "the last checkpoint is unharmed"
-        )
 
 
 def plain(value: Any) -> Any:

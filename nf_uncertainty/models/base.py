@@ -10,7 +10,7 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
-from nf_uncertainty import checkpoints, training
+from nf_uncertainty import checkpoints, guard, ranks, training
 from nf_uncertainty.arrays import Rows
 from nf_uncertainty.decay import WeightDecay
 from nf_uncertainty.errors import InputError, require_at_least
@@ -21,7 +21,7 @@ from nf_uncertainty.nn import evaluating
 from nf_uncertainty.recipes import RecipeName, default, recipe_of
 from nf_uncertainty.recording import dither, recording_step
 from nf_uncertainty.schedule import Cycle, Search
-from nf_uncertainty.seeding import new_seed, reseed
+from nf_uncertainty.seeding import new_seed
 
 MAX_GRADIENT_NORM = 5.0
 PIECE_ROWS = 2048
@@ -147,6 +147,8 @@ class UncertaintyModel(PredictiveModel):
     @LightningModule.trainer.setter  # type: ignore[attr-defined]
     def trainer(self, trainer: Trainer | None) -> None:
         LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
+        if trainer is not None:
+            guard.attach(trainer)
         # A fit stops by itself. No hook runs before Lightning turns "no limit" into 1000 epochs.
         if trainer is not None and trainer.max_epochs is None:
             trainer.fit_loop.max_epochs = -1
@@ -180,7 +182,7 @@ class UncertaintyModel(PredictiveModel):
         if self._cycle is None:
             self._begin_search()
         if isinstance(self._cycle, Search):
-            reseed(self._cycle.seed, self.global_step, device=self.device)
+            training.reseed_epoch(self.trainer, self._cycle.seed)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         # A checkpoint from within an epoch resumes without `on_train_epoch_start`.
@@ -218,15 +220,14 @@ class UncertaintyModel(PredictiveModel):
         cycle_over = self.global_step >= self._cycle.end
         if not self.fitted:
             self.fitted = True
-        if cycle_over or self.trainer.is_last_batch:
-            training.require_finite(self)
         if cycle_over:
+            guard.require_finite(self)
             self._end_cycle()
 
     def on_train_epoch_end(self) -> None:
         if self._losses and not self.trainer.barebones:
             loss = torch.stack(self._losses).mean() + self.y_scaler.scale.log().sum()
-            self.log("train_loss", loss.float())
+            self.log("train_loss", loss.float(), sync_dist=True)
         self._losses.clear()
 
     def teardown(self, stage: str) -> None:
@@ -256,13 +257,15 @@ class UncertaintyModel(PredictiveModel):
             if not finished or limit <= saved.limit:
                 if finished:
                     rank_zero_warn("The checkpoint's fit had finished: nothing is left to train.")
+                    self.trainer.should_stop = True
                 self._cycle, self._hold_out = saved, None if saved.final else hold_out
                 self._note_step(rows)
                 return
         if self.fitted:
             self.widener.keep_gain()
         fixed = self.fit_steps or (None if hold_out else STEPS_WITHOUT_HOLD_OUT)
-        self._cycle = search = Search.begin(self.global_step, limit, new_seed(), fixed)
+        seed = ranks.first(self.trainer, new_seed())
+        self._cycle = search = Search.begin(self.global_step, limit, seed, fixed)
         self._hold_out = None if search.final else hold_out
         self.adapt(rows)
 
@@ -272,7 +275,8 @@ class UncertaintyModel(PredictiveModel):
             with torch.no_grad(), evaluating(self):
                 x, y = self._standard(self._dithered(self._hold_out.held))
                 excess = self.widener.calibrate(self.members(x), x, y)
-            self.weight_decay.respond(excess, self.recipe.refined)
+            ranks.share_state(self.trainer, self)
+            self.weight_decay.respond(ranks.first(self.trainer, excess), self.recipe.refined)
         search = self._cycle
         if not isinstance(search, Search):
             return

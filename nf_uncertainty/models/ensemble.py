@@ -9,6 +9,7 @@ from torch import Tensor
 from nf_uncertainty.arrays import Rows
 from nf_uncertainty.errors import InputError, require_at_least, require_count, require_one_of
 from nf_uncertainty.head import GaussianHead
+from nf_uncertainty.limits import require_within
 from nf_uncertainty.members import Members
 from nf_uncertainty.models.base import UncertaintyModel
 from nf_uncertainty.nn import ACTIVATIONS, Activation, MemberMLP
@@ -48,6 +49,7 @@ class Ensemble(UncertaintyModel):
     ) -> None:
         super().__init__(**kwargs)
         require_count(1, members=members)
+        require_within(members=members)
         require_at_least(0, blur=blur)
         require_at_least(1e-6, min_scale=min_scale)
         require_one_of(tuple(ACTIVATIONS), activation=activation)

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from nf_uncertainty.arrays import Rows
-from nf_uncertainty.errors import InputError
+from nf_uncertainty.errors import DivergedError, InputError
 from nf_uncertainty.members import HALF_LOG_TAU, Members
 from nf_uncertainty.models.base import UncertaintyModel
 from nf_uncertainty.nn import Stored
+from nf_uncertainty.precision import KeepsFloat64
 from nf_uncertainty.recipes import RecipeName
 
 MAX_CELLS = 2 * 10**8
@@ -18,7 +19,7 @@ MIN_NOISE = 1e-6
 USUAL_NOISE = 0.3
 
 
-class GP(UncertaintyModel):
+class GP(KeepsFloat64, UncertaintyModel):
     """An exact GP for each output, with a constant mean and an RBF kernel, in float64.
 
     Its latent variance is the ignorance, so epistemic is Σ ½ log(1 + latent / noise variance).
@@ -49,13 +50,13 @@ class GP(UncertaintyModel):
         self.likelihood.double().noise = USUAL_NOISE
         rbf.lengthscale = 0.5 * inputs**0.5
 
-    def observe(self, x: Tensor, y: Tensor) -> None:
-        outputs = y.shape[1]
-        if len(x) ** 2 * outputs > MAX_CELLS:
+    def require_room(self, rows: int, outputs: int) -> None:
+        if rows**2 * outputs > MAX_CELLS:
             limit = int((MAX_CELLS / outputs) ** 0.5)
-            raise InputError(
-                f"GP takes at most {limit} rows with {outputs} output(s), got {len(x)}"
-            )
+            raise InputError(f"GP takes at most {limit} rows with {outputs} output(s), got {rows}")
+
+    def observe(self, x: Tensor, y: Tensor) -> None:
+        self.require_room(*y.shape)
         self.train_x.set(x)
         self.train_y.set(y)
         self._posterior = None
@@ -88,7 +89,9 @@ class GP(UncertaintyModel):
         gpytorch's own solver would turn to random iterations above 800 rows.
         """
         noise = torch.diag_embed(self.likelihood.noise.expand(-1, len(x)))
-        root = torch.linalg.cholesky(self.kernel(x).to_dense() + noise)
+        root, failed = torch.linalg.cholesky_ex(self.kernel(x).to_dense() + noise)
+        if failed.any():
+            raise DivergedError("the kernel matrix is not positive definite")
         residual = (y.T - self.mean(x))[..., None]
         return root, torch.linalg.solve_triangular(root, residual, upper=False)
 

@@ -21,8 +21,10 @@ from nf_uncertainty.errors import (
 )
 from nf_uncertainty.evaluation import RowScores, truth_scores
 from nf_uncertainty.features import Trend
+from nf_uncertainty.limits import require_within
 from nf_uncertainty.members import Members
 from nf_uncertainty.nn import evaluating
+from nf_uncertainty.precision import require_fine, without_autocast
 from nf_uncertainty.recipes import PLAIN, RECIPES, REFINED, Recipe, RecipeName, recipe_of
 from nf_uncertainty.scaling import Scaler
 from nf_uncertainty.seeding import seeded
@@ -178,6 +180,7 @@ class PredictiveModel(LightningModule, ABC):
                 f"but got {inputs} and {outputs}"
             )
         if self.sizes is None or saved not in (None, self.recipe):
+            require_within(inputs=inputs, outputs=outputs)
             self.recipe = saved or self._chosen or (REFINED if inputs > 1 else PLAIN)
             self.x_scaler, self.y_scaler = Scaler(inputs), Scaler(outputs)
             self.trend = Trend(outputs) if self.recipe.refined else None
@@ -217,7 +220,9 @@ class PredictiveModel(LightningModule, ABC):
         center, reach = self.x_scaler.center, FAR * self.x_scaler.scale
         return self.trend(x.double().clamp(center - reach, center + reach))
 
+    @without_autocast
     def _mixture(self, x: Tensor) -> Mixture:
+        require_fine(self)
         x = x.to(self.device)
         members = self.predictive_members(self._standard_x(x))
         double = self.y_scaler.was_double or torch.float64 in (x.dtype, self.dtype)
@@ -225,6 +230,7 @@ class PredictiveModel(LightningModule, ABC):
         center = self.y_scaler.center + self._trend(x)
         return Mixture(members, Units(center, self.y_scaler.scale, members.loc.dtype, outer))
 
+    @without_autocast
     def _in_chunks(
         self, function: Callable[..., Any], points: float, x: Array, *rest: Tensor
     ) -> list[Any]:
