@@ -1,18 +1,19 @@
 """The loop of training, scoring candidates and labelling the best."""
 
 import math
-import signal
 import warnings
 from copy import copy, deepcopy
 from pathlib import Path
 from typing import Any, get_args
+from uuid import uuid4
 
 import torch
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.utilities.exceptions import SIGTERMException
+from torch import Tensor
 
-from nf_uncertainty import training
+from nf_uncertainty import guard, ranks, training
 from nf_uncertainty.acquisition import Criterion, choose
+from nf_uncertainty.callbacks.ledger import Ledger, locate
 from nf_uncertainty.callbacks.report import TABLE_ROUNDS, Report, free_folder
 from nf_uncertainty.datamodules import PoolDataModule
 from nf_uncertainty.errors import InputError, LabelError, require_count, require_one_of
@@ -26,7 +27,7 @@ TRAIN, EVALUATE, ACQUIRE = range(3)
 
 
 class ActiveLearning(Callback):
-    """Makes each epoch a round: train, evaluate, then add the best candidates to the training set.
+    """Makes each epoch a round: add the best candidates to the training set, train, and evaluate.
 
     Round 0 trains on the starting rows. The model can be any `LightningModule` with `log_prob`,
     `sample`, `aleatoric` and `epistemic`; docs/active-learning.md lists its optional hooks.
@@ -75,12 +76,16 @@ class ActiveLearning(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage != "fit":
             return
+        guard.attach(trainer)
         self._refuse_misuse(trainer, pl_module)
         training.prepare(trainer)
         # Rounds differ in length, and Lightning keeps a loader's length unless it reloads it.
         trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
         self._data: PoolDataModule = trainer.datamodule  # type: ignore[attr-defined]
-        self._seed, self.history, self._batches = new_seed(), [], []  # type: ignore[var-annotated]
+        self._seed, self._run = ranks.first(trainer, (new_seed(), uuid4().hex))
+        self.history, self._batches = [], []  # type: ignore[var-annotated]
+        self._ledger: Ledger | None = None
+        self._ledger_path: str | None = None
         self._initial: dict[str, Any] | None = None
         self._in_round, self._folder = False, free_folder(trainer)
         self._failure: LabelError | None = None
@@ -111,6 +116,9 @@ class ActiveLearning(Callback):
         self._last = min(self.rounds, possible)
         if trainer.max_epochs is not None and trainer.max_epochs >= 0:
             self._last = min(self._last, trainer.max_epochs - 1)
+        rows, outputs = self._data.labelled.y.shape
+        coming = min((self._last - len(self._batches)) * self.acquire, len(self._data.unlabelled))
+        training.require_room(pl_module, rows + coming, outputs)
         trainer.fit_loop.max_epochs = max(self._last + 1, len(self.history))
         self._min_epochs = trainer.min_epochs or 0
         self._set_steps(pl_module)
@@ -122,11 +130,16 @@ class ActiveLearning(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.current_epoch != len(self.history):
             raise InputError("the checkpoint is not from an active-learning run: load it, then fit")
+        # Labels that the data module has in store cost nothing to look up again.
+        if self._data.splits.pool_y is None and self._report.folder is not None:
+            path = locate(self._report.folder, trainer.ckpt_path, self._folder, self._ledger_path)
+            self._ledger, self._ledger_path = Ledger(path, self._run), str(path)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
         number = len(self.history)
         self._report.open_bar(self._last + 1)
-        # Only a finished run that is given more rounds has not yet chosen this round's rows.
+        # Labels are bought only once the last round's checkpoint is safe. An earlier release's
+        # checkpoint already holds them.
         if len(self._batches) < number:
             self._acquire(trainer, pl_module)
         self._in_round = True
@@ -138,9 +151,12 @@ class ActiveLearning(Callback):
                 pl_module.reset_parameters()
             else:
                 pl_module.load_state_dict(self._initial)
+            ranks.share_state(trainer, pl_module)
             trainer.strategy.setup_optimizers(trainer)
         if hasattr(pl_module, "start_round"):
             pl_module.start_round(*self._data.labelled.to(pl_module.device))
+        if trainer.global_rank:
+            reseed(self._seed, number, TRAIN, trainer.global_rank, device=pl_module.device)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         number = len(self.history)
@@ -148,7 +164,7 @@ class ActiveLearning(Callback):
         with torch.no_grad(), evaluating(pl_module), stream:
             due = number % self.evaluate_every == 0 or number in (*TABLE_ROUNDS, self._last)
             self._report.add_round(pl_module, due or trainer.should_stop)
-            # Early stopping runs after this hook, too late to save the next round's labels.
+            # Early stopping runs after this hook, too late for the last round's figures.
             for stopper in map(copy, trainer.early_stopping_callbacks):
                 stopper.verbose = False
                 stopper.on_train_epoch_end(trainer, pl_module)
@@ -156,8 +172,6 @@ class ActiveLearning(Callback):
             self._report.draw(pl_module, last)
         if last:
             self._report.close_bar()
-        else:
-            self._acquire(trainer, pl_module)
         self._in_round = False
         self._set_steps(pl_module)
 
@@ -166,7 +180,7 @@ class ActiveLearning(Callback):
         self._data.steps = None
         if self._failure is not None:
             raise self._failure
-        if self._exhausted and len(self._data.unlabelled) == 0:
+        if self._exhausted and len(self._data.unlabelled) == 0 and trainer.is_global_zero:
             print(f"The pool is exhausted after round {len(self.history) - 1} of {self.rounds}.")
 
     def on_exception(
@@ -174,9 +188,6 @@ class ActiveLearning(Callback):
     ) -> None:
         if hasattr(self, "_report"):
             self._report.restore_bar()
-        if isinstance(exception, SIGTERMException):
-            # Lightning would exit with 0, as if the run had finished.
-            exception.code = 128 + signal.SIGTERM
 
     def state_dict(self) -> dict[str, Any]:
         if not hasattr(self, "_seed"):
@@ -189,6 +200,8 @@ class ActiveLearning(Callback):
             "in_round": self._in_round,
             "folder": self._folder,
             "protocol": self._began_with,
+            "run": self._run,
+            "ledger": self._ledger_path,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -196,24 +209,32 @@ class ActiveLearning(Callback):
         self._batches, self._initial = state_dict["batches"], state_dict["initial"]
         self._in_round, self._folder = state_dict["in_round"], state_dict["folder"]
         self._began_with = state_dict["protocol"]
+        self._run, self._ledger_path = state_dict.get("run", self._run), state_dict.get("ledger")
 
     def _acquire(self, trainer: Trainer, model: Any) -> None:
-        """Label the next round's rows."""
-        criterion = self.criterion or getattr(model, "default_criterion", "epistemic")
-        key = self._seed, len(self.history), ACQUIRE
+        """Add the coming round's rows."""
         before = len(self._data.acquired)
-        with seeded(*key, device=model.device):
-            numbers, x = self._data.draw(self.candidates)
-            held = self._data.labelled.x.to(model.device) if self.diverse else None
-            with torch.no_grad(), evaluating(model):
-                picked = choose(model, x.to(model.device), self.acquire, criterion, held)
-            try:
-                self._data.acquire(numbers[picked.cpu()])
-            except LabelError as error:
-                # Raised only once a checkpoint holds the batch's good labels.
-                self._failure, trainer.should_stop = error, True
+        try:
+            self._data.acquire(*ranks.once(trainer, lambda: self._label_best(model)))
+        except LabelError as error:
+            # Raised only once a checkpoint holds the batch's good labels.
+            self._failure, trainer.should_stop = error, True
         self._batches.append(len(self._data.acquired) - before)
         self._report.write_acquired()
+
+    def _label_best(self, model: Any) -> tuple[Tensor, Tensor]:
+        """The numbers and the targets of the best candidates."""
+        data = self._data
+        criterion = self.criterion or getattr(model, "default_criterion", "epistemic")
+        with seeded(self._seed, len(self.history), ACQUIRE, device=model.device):
+            numbers, x = data.draw(self.candidates)
+            held = data.labelled.x.to(model.device) if self.diverse else None
+            with torch.no_grad(), evaluating(model):
+                picked = choose(model, x.to(model.device), self.acquire, criterion, held).cpu()
+            numbers, outputs = numbers[picked], data.labelled.y.shape[1]
+            if self._ledger is None:
+                return numbers, data.label(numbers)
+            return numbers, self._ledger.buy(numbers, x[picked], outputs, data.label)
 
     def _protocol(self) -> dict[str, Any]:
         """What must stay the same throughout a run, for its rounds to be comparable."""
@@ -246,8 +267,6 @@ class ActiveLearning(Callback):
             raise InputError(
                 "active learning needs a data module with a pool, such as ArrayDataModule"
             )
-        if trainer.world_size > 1:
-            raise InputError("active learning runs on one device: set devices=1")
         if self.evaluate_every > 1 and trainer.early_stopping_callbacks:
             raise InputError("EarlyStopping needs each round's metrics: set evaluate_every=1")
         if trainer.max_steps != -1:
