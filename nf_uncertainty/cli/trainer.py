@@ -1,8 +1,6 @@
 """`fit`, `validate`, `test` and `predict`, on `LightningCLI`."""
 
 import logging
-import signal
-import sys
 import warnings
 from copy import deepcopy
 from pathlib import Path
@@ -15,16 +13,16 @@ from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, SaveConfigCallback
 from lightning.pytorch.loggers import TensorBoardLogger
-from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from nf_uncertainty import checkpoints, configs
+from nf_uncertainty import checkpoints, configs, guard, ranks
 from nf_uncertainty.callbacks import ActiveLearning, Figures
 from nf_uncertainty.cli import output, table_fit
 from nf_uncertainty.cli.options import as_flags
 from nf_uncertainty.cli.parser import Parser, cause
 from nf_uncertainty.datamodules import TableDataModule
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.files import atomic, refuse_overwrite
+from nf_uncertainty.files import atomic, refuse_overwrite, remove_drafts
 from nf_uncertainty.models import load
 
 EXPECTED_WARNINGS = (
@@ -56,9 +54,6 @@ def run(args: list[str]) -> None:
         raise InputError(as_flags(str(error), "data.")) from error
     except MisconfigurationException as error:
         raise InputError(str(error)) from error
-    except SIGTERMException:
-        # Lightning would exit with 0, as if the run had finished.
-        sys.exit(128 + signal.SIGTERM)
 
 
 def quiet_lightning() -> None:
@@ -73,21 +68,24 @@ class SaveConfig(SaveConfigCallback):
     """Writes `config.yaml`, which repeats the run, or with `--ckpt_path` resumes it."""
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._write(trainer, replace=False)
+        """Too early: a refused run should leave nothing, and a refused resume change nothing."""
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # Only now has a resume passed every check, and may replace the run's settings.
-        if not self.already_saved:
-            self._write(trainer, replace=True)
+        self._write(trainer, replace=True)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._write(trainer, replace=False)
 
     def _write(self, trainer: Trainer, replace: bool) -> None:
-        path = Path(trainer.log_dir or ".") / "config.yaml"
+        if self.already_saved:
+            return
+        # On every rank, since they all take part in `log_dir`.
+        self.already_saved, path = True, Path(trainer.log_dir or ".") / "config.yaml"
         if trainer.loggers and trainer.is_global_zero and (replace or not path.exists()):
             config = self.config.clone()
             config["ckpt_path"] = None
             with atomic(path) as draft:
                 draft.write_text(self.parser.dump(config, skip_none=False), encoding="utf-8")
-            self.already_saved = True
 
 
 class CLI(LightningCLI):
@@ -166,7 +164,13 @@ class CLI(LightningCLI):
             callbacks.append(self.active or Figures())
             if self.folder and settings.logger in (None, True):
                 kwargs["logger"] = TensorBoardLogger(self.folder.parent, "", self.folder.name)
-        return super().instantiate_trainer(callbacks=callbacks, **kwargs)
+        trainer = super().instantiate_trainer(callbacks=callbacks, **kwargs)
+        if trainer.world_size > 1 and self.subcommand == "predict":
+            raise InputError("predict runs on one device: set --trainer.devices 1")
+        if getattr(trainer.strategy, "_start_method", "popen") != "popen":
+            raise InputError("that strategy keeps the results in its workers: use ddp")
+        guard.attach(trainer)
+        return trainer
 
     def after_instantiate_classes(self) -> None:
         # The checkpoint knows its model better than a config does, unless it holds a user's code.
@@ -177,11 +181,14 @@ class CLI(LightningCLI):
                 self.model = load(self.options.ckpt_path)
 
     def before_fit(self) -> None:
+        if self.folder and self.trainer.is_global_zero:
+            remove_drafts(self.folder)
         if isinstance(self.datamodule, TableDataModule) and self.trainer.is_global_zero:
             print(*self.datamodule.dataset.describe(), sep="\n", flush=True)
             self.untrained = deepcopy(self.model)
 
     def after_fit(self) -> None:
+        ranks.part(self.trainer)
         if not self.trainer.is_global_zero:
             return
         output.summarize_fit(self.trainer, self.model, self.datamodule, self.active)
