@@ -1,4 +1,7 @@
+import multiprocessing
+import runpy
 from functools import cache, partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -74,3 +77,24 @@ def make(name):
 def trained():
     """A model by name: on Bimodal, or on three inputs and several outputs. Do not change it."""
     return lambda name, outputs=1: _trained(name, outputs)
+
+
+@pytest.fixture
+def launch():
+    """Starts a script of tests/programs, with some globals, in a fork that has torch imported."""
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        pytest.skip("needs fork")
+    context, started = multiprocessing.get_context("forkserver"), []
+    slow = "nf_uncertainty.cli.trainer", "torch._dynamo", "torch.utils.tensorboard", "gpytorch"
+    context.set_forkserver_preload(list(slow))
+
+    def launch(name, **given):
+        path = str(Path(__file__).parent / "programs" / f"{name}.py")
+        started.append(context.Process(target=runpy.run_path, args=(path, given, "__main__")))
+        started[-1].start()
+        return started[-1]
+
+    yield launch
+    for process in started:
+        process.kill()
+        process.join()
