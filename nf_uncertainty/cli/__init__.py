@@ -14,6 +14,7 @@ COMMANDS = {
     "test": ("trainer", "Give a checkpoint's metrics on the test rows."),
     "predict": ("predict", "Add a checkpoint's predictions to the rows of a table."),
     "suggest": ("suggest", "Choose the experiments to run next, from a table of those so far."),
+    "benchmark": ("benchmark", "Run a grid of tasks, models, criteria and seeds into one CSV."),
     "compare": ("compare", "Draw the paper's Figures 2 and 3: six models beside the truth."),
     "policy": ("policy", "Train a soft actor-critic for a Gymnasium environment."),
 }
