@@ -3,23 +3,21 @@
 Each run is `nf-uncertainty fit --config TASK --model MODEL --seed_everything SEED`.
 """
 
-from common import fit, grid_options, run_grid, show
-from lightning import seed_everything
+from common import grid_options, run_grid, show
 
-from nf_uncertainty.callbacks import ActiveLearning
-from nf_uncertainty.datamodules import BimodalDataModule, HeteroDataModule
+from nf_uncertainty.cli import benchmark_fit
 from nf_uncertainty.models import BUILT_IN
+from nf_uncertainty.study.runs import DEFAULT
 
-TASKS = {"hetero": HeteroDataModule, "bimodal": BimodalDataModule}
+TASKS = "hetero", "bimodal"
 ROUNDS = 10, 25, 50, 100
 RANDOM = ["NflowsBase random", "NflowsOut random"]
 
 
 def measure(setting: str, task: str, seed: int) -> list[dict[str, float]]:
-    seed_everything(seed, verbose=False)
-    active = ActiveLearning(25, criterion="random") if setting in RANDOM else ActiveLearning()
-    fit(BUILT_IN[setting.split()[0]](), TASKS[task](), active)
-    return [row for row in active.history if row["round"] in ROUNDS]
+    criterion, settings = ("random", "active.rounds=25") if setting in RANDOM else (DEFAULT, "")
+    rows = benchmark_fit.measure(task, setting.split()[0], criterion, seed, settings)
+    return [row for row in rows if row["round"] in ROUNDS]
 
 
 if __name__ == "__main__":

@@ -5,14 +5,15 @@ are "the state does not change", and a Gaussian with each input's true mean and 
 """
 
 import torch
-from common import fit, grid_options, run_grid, show
+from common import grid_options, run_grid, show
 from lightning import seed_everything
 
-from nf_uncertainty.callbacks import ActiveLearning
+from nf_uncertainty.cli import benchmark_fit
 from nf_uncertainty.datamodules import HopperDataModule, PendulumDataModule, WetChickenDataModule
 from nf_uncertainty.evaluation import TRUTH_INPUTS
 from nf_uncertainty.metrics import EnergyDistance
 from nf_uncertainty.models import BUILT_IN
+from nf_uncertainty.study.runs import DEFAULT
 
 TASKS = {
     "wet_chicken": WetChickenDataModule,
@@ -41,9 +42,9 @@ def measure(setting: str, task: str, seed: int) -> list[dict[str, float]]:
     seed_everything(seed, verbose=False)
     if setting in ("no change", "true Gaussian"):
         return [{"round": 100} | reference(setting, task)]
-    active = ActiveLearning(criterion="random" if setting in RANDOM else None, evaluate_every=100)
-    fit(BUILT_IN[setting.split()[0]](), TASKS[task](), active)
-    return [row for row in active.history if row["round"] in ROUNDS]
+    criterion = "random" if setting in RANDOM else DEFAULT
+    rows = benchmark_fit.measure(task, setting.split()[0], criterion, seed)
+    return [row for row in rows if row["round"] in ROUNDS]
 
 
 if __name__ == "__main__":
