@@ -15,6 +15,8 @@ from contextlib import suppress
 from multiprocessing.connection import wait
 from typing import Any
 
+from tqdm import tqdm
+
 from nf_uncertainty.errors import InputError
 
 Results = Sequence[Mapping[str, float]]
@@ -108,6 +110,8 @@ def attempt(measure: Measure, run: tuple) -> Results | str:
 def _serve(measure: Measure, pipe: Any) -> None:
     # Ctrl-C reaches the whole process group, and is the caller's to answer.
     signal.signal(signal.SIGINT, lambda *_: None)
+    # Its own lock is a semaphore, which a killed process would leave behind with a warning.
+    tqdm.set_lock(threading.RLock())
     threading.Thread(target=_die_with_caller, daemon=True).start()
     with suppress(EOFError, ConnectionError):
         while True:
