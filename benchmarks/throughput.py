@@ -1,28 +1,28 @@
 """Runs per minute of `nf-uncertainty benchmark` with two workers, against one.
 
-Each figure is one whole command. On a Dask cluster, which this script starts on loopback, the
-workers have done a run before. With --local the command starts its own, and that time counts.
+Each figure is one whole command, without the caller's imports. On a Dask cluster, which this script
+starts on loopback, the workers have done a run before. With --local their start counts too.
 """
 
 import argparse
-import subprocess
-import sys
+import io
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 
-from distributed import LocalCluster
+from nf_uncertainty.cli import benchmark_fit, main
+from nf_uncertainty.study.runs import Run
 
-COMMAND = "-m nf_uncertainty benchmark --tasks bimodal --models NflowsBase"
+TASK, MODEL = "bimodal", "NflowsBase"
 
 
 def seconds(where: list[str], runs: int, rounds: int) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, *COMMAND.split(), *where, f"--active.rounds={rounds}"]
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
+        command = ["benchmark", "--tasks", TASK, "--models", MODEL, f"--active.rounds={rounds}"]
         command += ["--output", str(Path(folder, "runs.csv")), "--seeds", *map(str, range(runs))]
         start = time.perf_counter()
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        main([*command, *where])
         return time.perf_counter() - start
 
 
@@ -30,6 +30,8 @@ def timed(workers: int, options: argparse.Namespace) -> float:
     with ExitStack() as stack:
         where = ["--jobs", str(workers)]
         if not options.local:
+            from distributed import LocalCluster
+
             quiet = {"host": "127.0.0.1", "dashboard_address": None}
             cluster = LocalCluster(n_workers=workers, threads_per_worker=1, **quiet)
             where = ["--scheduler", stack.enter_context(cluster).scheduler_address]
@@ -43,6 +45,7 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=4)
     parser.add_argument("--rounds", type=int, default=50)
     options = parser.parse_args()
+    benchmark_fit.check([Run(TASK, MODEL)])
     one, two = timed(1, options), timed(2, options)
     for name, taken in ("One worker", one), ("Two workers", two):
         print(f"{name}: {taken:.1f} s, {60 * options.runs / taken:.1f} runs a minute")
