@@ -19,6 +19,10 @@ def gather(rows: Iterable[Row], line: Label, column: Label, value: str) -> Value
     return values
 
 
+def numbers(rows: Iterable[Row], name: str) -> list[float]:
+    return [float(row[name]) for row in rows if row.get(name)]
+
+
 def mean_and_std(values: Sequence[float]) -> tuple[float, float]:
     """One value has the deviation 0. Unlike in `statistics`, NaN and infinity pass through."""
     mean = sum(values) / len(values)
@@ -56,7 +60,3 @@ def markdown(title: str, lines: Mapping[str, Mapping[str, str]]) -> str:
     table = [[title, *columns], ["---"] * (len(columns) + 1)]
     table += [[label, *(line.get(name, "") for name in columns)] for label, line in lines.items()]
     return "\n" + "".join(f"| {' | '.join(row)} |\n" for row in table)
-
-
-def by_round(row: Row) -> str:
-    return f"round {row['round']}"
