@@ -1,4 +1,5 @@
 import csv
+import math
 import os
 import signal
 import socket
@@ -14,8 +15,9 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 
-from nf_uncertainty.cli import benchmark_fit, main
-from nf_uncertainty.study import workers
+from nf_uncertainty.cli import benchmark_fit, benchmark_probes, main
+from nf_uncertainty.files import write_csv
+from nf_uncertainty.study import paper, workers
 from nf_uncertainty.study.grid import Grid
 from nf_uncertainty.study.runs import Run, split_settings
 
@@ -210,6 +212,9 @@ def test_a_scheduler_that_does_not_answer_is_named(capsys):
         ("--data.policy notes.csv", "names the file notes.csv"),
         ("--config notes.csv", "notes.csv must hold settings"),
         ("--output notes.csv", "notes.csv holds no results"),
+        ("--quick", "--quick needs --suite paper"),
+        ("--suite paper --models Nope", "the suite has no Nope"),
+        ("--suite paper --report_only", "paper.csv holds no run of the study"),
         ("--trainer.devices 2", "unrecognized arguments"),
     ],
 )
@@ -221,3 +226,57 @@ def test_bad_input_is_refused_before_any_run(started, options, cause, capsys):
     assert not started
     assert os.listdir() == ["notes.csv"]
     assert Path("notes.csv").read_text() == "a,b\n1,2\n"
+
+
+def test_the_suite_starts_with_the_flow_ensembles_seed_by_seed():
+    runs = paper.Suite().runs(range(10))
+    assert {run.model for run in runs[:100]} == {"NflowsBase", "NflowsOut"}
+    assert [run.seed for run in runs[:100]] == [place // 10 for place in range(100)]
+    assert sum("config=paper/" in run.settings for run in runs) == 6
+    benchmark_fit.check(
+        run for run in runs if run.model in paper.MODELS and run.task in paper.ONE_D
+    )
+
+
+def test_a_partial_study_stands_beside_the_paper_with_its_seed_counts():
+    suite = paper.Suite()
+    base, recipe = suite.models("hetero")["NflowsBase"], suite.recipe()
+    rows = [[*base._replace(seed=seed), 10, 200, kl] for seed, kl in enumerate([0.1, 0.3])]
+    rows.append([*paper.Suite(quick=True).models("hetero")["NflowsBase"], 10, 200, 99])
+    # The paper has 0.51 ± 0.17 and 0.48 ± 0.09.
+    rows += [[*run, 10, 200, 0.8] for run in recipe.values()]
+    write_csv("paper.csv", [*Run._fields, "round", "n_train", "kl"], rows)
+    benchmark("--suite paper --report_only")
+    page = Path("paper_report/tables.md").read_text(encoding="utf-8")
+    assert "| NflowsBase | 0.200 ± 0.141 (2) | 0.51 ± 0.17 |" in page
+    assert "| GP |  | 1.43 ± 0.12 |" in page
+    assert "| NflowsBase | 0.800 (1) | 0.51 ± 0.17 | yes |" in page
+    assert "| NflowsOut | 0.800 (1) | 0.48 ± 0.09 | no |" in page
+    assert Path("paper_report/figure_4.png").exists()
+
+
+def test_the_quick_suite_runs_and_reports(started):
+    tiny = TINY.replace("rounds 2", "rounds 0")
+    benchmark(f"--suite paper --quick --tasks hetero --models GP truth timing {tiny}")
+    assert [run.model for run in started] == ["GP", "truth", "timing"]
+    assert "| hetero | 20 | " in Path("paper_quick_report/tables.md").read_text(encoding="utf-8")
+    assert Path("paper_quick_report/figure_7.png").exists()
+
+
+def test_the_truth_scores_its_own_entropy_on_the_rows_of_the_models():
+    run = Run("bimodal", "PNE", seed=5, settings="active.rounds=0 active.first_steps=1")
+    assert benchmark_probes.data_of(run).splits.test.y.equal(
+        benchmark_fit.train(run)[1].splits.test.y
+    )
+    (scores,) = benchmark_probes.truth(run)
+    assert scores["kl_exact"] == pytest.approx(0, abs=1e-5)
+    # Two unit normals that seldom overlap.
+    assert scores["log_lik"] == pytest.approx(-math.log(8 * math.pi * math.e) / 2, abs=0.1)
+
+
+def test_the_sampled_entropy_errs_as_theory_says(monkeypatch):
+    monkeypatch.setattr(benchmark_probes, "DIMENSIONS", [1, 64])
+    one, many = benchmark_probes.entropy(Run("", paper.ENTROPY))
+    assert one["error_ours"] < 1e-3
+    # A normal's log density has variance D / 2.
+    assert many["error_sampled"] == pytest.approx((64 / 1000 / math.pi) ** 0.5, rel=0.5)

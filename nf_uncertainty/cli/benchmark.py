@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 from typing import NoReturn
 
-from nf_uncertainty.cli import benchmark_fit
+from nf_uncertainty.cli import benchmark_fit, benchmark_paper
 from nf_uncertainty.cli.options import NAMES
 from nf_uncertainty.errors import InputError, require_count, require_one_of
 from nf_uncertainty.study import tables
@@ -18,6 +18,9 @@ SHOWN = "kl", "kl_exact", "energy", "log_lik", "rmse", "coverage"
 def run(args: list[str]) -> None:
     settings, own = split_settings(args[1:])
     options = _parse(own)
+    if options.suite:
+        benchmark_paper.run(options, settings)
+        return
     axes = options.tasks or TASKS[:2], options.models or FLOWS, options.criteria or [DEFAULT]
     runs = [
         Run(task, model, criterion, seed, settings)
@@ -55,7 +58,15 @@ def _parse(args: list[str]) -> argparse.Namespace:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--jobs", type=int, help="Local processes. Default: one for each core.")
     where.add_argument("--scheduler", metavar="ADDRESS", help="A Dask scheduler: tcp://HOST:8786")
+    study = parser.add_argument_group("the paper's study, which --tasks and --models narrow down")
+    study.add_argument("--suite", choices=["paper"], help="Ten seeds, into paper.csv: many hours.")
+    study.add_argument("--quick", action="store_true", help="One seed, ten rounds: paper_quick.csv")
+    study.add_argument(
+        "--report_only", action="store_true", help="Build tables and figures from the CSV as it is."
+    )
     options = parser.parse_args(args)
+    if (options.quick or options.report_only) and not options.suite:
+        raise InputError(f"--{'quick' if options.quick else 'report_only'} needs --suite paper")
     require_count(1, jobs=options.jobs)
     for task in options.tasks:
         require_one_of(TASKS, task=task)
