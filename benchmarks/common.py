@@ -29,11 +29,13 @@ def fit(model: Any, data: Any, *callbacks: Any, **settings: Any) -> Any:
     return model
 
 
-def grid_options(doc: str, models: list[str], cases: list[str], name: str) -> argparse.Namespace:
+def grid_options(
+    doc: str, models: list[str], cases: list[str], name: str, seeds: int = 10
+) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=doc)
     parser.add_argument("--models", nargs="+", choices=models, default=models)
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
-    parser.add_argument("--seeds", nargs="+", type=int, default=list(range(10)))
+    parser.add_argument("--seeds", nargs="+", type=int, default=list(range(seeds)))
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument(
         "--results",

@@ -26,8 +26,7 @@ from nf_uncertainty.lab.scores import score
 from nf_uncertainty.tables.encoding import settings
 
 BATCH = 10
-LABELS = dict.fromkeys(["crossed_barrel", "concrete", "energy", "yacht"], (50, 100, 200))
-LABELS["agnp"] = 30, 50, 100
+LABELS = dict.fromkeys(["crossed_barrel", "concrete", "energy", "yacht"], 100) | {"agnp": 50}
 SEARCHES = {"crossed_barrel-maximize": 1, "agnp-minimize": -1}
 
 
@@ -65,8 +64,9 @@ def learning(method: str, name: str, replay: Replay, max_steps: int | None) -> I
     held, pool = np.split(replay.shuffled, [len(replay.shuffled) // 5])
     test = np.isin(replay.setting, held)
     test_rows = Rows(torch.from_numpy(replay.x[test]), torch.from_numpy(replay.y[test]))
-    order = list(islice(replay.order(method, pool, max_steps=max_steps), max(LABELS[name])))
-    for labels in LABELS[name]:
+    counts = [LABELS[name], 2 * LABELS[name]] if method == "random" else [LABELS[name]]
+    order = list(islice(replay.order(method, pool, max_steps=max_steps), counts[-1]))
+    for labels in counts:
         rows = replay.rows(order[:labels])
         x, y = replay.x[rows], replay.y[rows]
         model = fit_copy("NflowsBase", x, y, replay.seed, max_steps=max_steps or -1)

@@ -16,7 +16,7 @@ from table_sets import UCI, read_set, summary, table_options
 
 from nf_uncertainty.arrays import Rows
 from nf_uncertainty.lab.fitting import fit_copy
-from nf_uncertainty.lab.scores import Predictive, gaussian, score
+from nf_uncertainty.lab.scores import Predictive, Scores, gaussian, score
 from nf_uncertainty.recording import recording_step
 
 MAX_TREES = 2000
@@ -41,6 +41,13 @@ def ngboost(x: np.ndarray, y: np.ndarray, seed: int, max_steps: int | None) -> P
     return predictive
 
 
+def step_coverage(scores: Scores, step: torch.Tensor) -> float:
+    """The coverage of a value that lies anywhere in the recording step around the target."""
+    width = step.clamp_min(1e-12)
+    low, high = (((end - scores.y) / width).clamp(-0.5, 0.5) for end in (scores.low, scores.high))
+    return float((high - low).mean())
+
+
 def measure(model: str, case: str, split: int, data: Path, max_steps: int | None) -> list[dict]:
     if case == "protein" and split >= PROTEIN_SPLITS:
         return []
@@ -59,11 +66,12 @@ def measure(model: str, case: str, split: int, data: Path, max_steps: int | None
     seconds = time.perf_counter() - start
     rows = Rows(torch.from_numpy(x[test]), torch.from_numpy(y[test]))
     step = recording_step(torch.from_numpy(y[~test]))
-    return [summary(score(predictive, rows, step)) | {"seconds": seconds}]
+    scores = score(predictive, rows, step)
+    return [summary(scores) | {"step_coverage": step_coverage(scores, step), "seconds": seconds}]
 
 
 if __name__ == "__main__":
     options, shared = table_options(__doc__, ["NflowsBase", "NGBoost"], UCI, "uci.csv")
     rows = run_grid(partial(measure, **shared), options)
-    for metric in "nll", "step_nll", "crps", "rmse", "coverage", "seconds":
+    for metric in "nll", "step_nll", "crps", "rmse", "coverage", "step_coverage", "seconds":
         show(f"`{metric}`", rows, lambda row: row["case"], metric)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from nf_uncertainty.arrays import Array, Rows, as_rows, as_table
-from nf_uncertainty.datamodules.base import PoolDataModule, Splits
+from nf_uncertainty.datamodules.base import BatchSize, PoolDataModule, Splits
 from nf_uncertainty.errors import InputError, require_count
 from nf_uncertainty.training import require_enough
 
@@ -38,7 +38,7 @@ class ArrayDataModule(PoolDataModule):
         n_train: int | None = None,
         val: Any = None,
         test: Any = None,
-        batch_size: int | None = 128,
+        batch_size: BatchSize = "auto",
         seed: int | None = None,
     ) -> None:
         super().__init__(batch_size, seed)

@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning import LightningDataModule
@@ -19,6 +19,7 @@ from nf_uncertainty.seeding import new_seed, seeded
 MIN_STEPS = 100
 VAL_SIZE = 500
 EVALUATION_BATCH = 4096
+BatchSize = int | Literal["auto"] | None
 
 
 @dataclass
@@ -45,7 +46,8 @@ class PoolDataModule(LightningDataModule, ABC):
     """The base of all our data modules. A subclass defines `make_splits`.
 
     Args:
-        batch_size: Rows in a training step, drawn with replacement. `None` takes all.
+        batch_size: Rows in a training step, drawn with replacement. `None` takes all. `auto`
+            takes 128, 256 above 2048 rows, and 512 above 16,384.
         seed: Fixes the splits. By default it follows `seed_everything`.
 
     Attributes:
@@ -59,9 +61,10 @@ class PoolDataModule(LightningDataModule, ABC):
     acquired: Tensor
     failed: Tensor
 
-    def __init__(self, batch_size: int | None = 128, seed: int | None = None) -> None:
+    def __init__(self, batch_size: BatchSize = "auto", seed: int | None = None) -> None:
         super().__init__()
-        require_count(1, batch_size=batch_size)
+        if batch_size != "auto":
+            require_count(1, batch_size=batch_size)
         require_count(0, seed=seed)
         self.batch_size, self.seed = batch_size, seed
         self.steps: int | None = None
@@ -87,6 +90,14 @@ class PoolDataModule(LightningDataModule, ABC):
     @property
     def truth(self) -> Truth | None:
         return self.splits.truth
+
+    @property
+    def rows_per_step(self) -> int | None:
+        if self.batch_size != "auto":
+            return self.batch_size
+        # A step's fixed cost is that of about 400 rows, but few rows need a small batch's noise.
+        rows = len(self.labelled.x)
+        return 128 if rows <= 2048 else 256 if rows <= 16384 else 512
 
     @property
     def unlabelled(self) -> Tensor:
@@ -128,7 +139,7 @@ class PoolDataModule(LightningDataModule, ABC):
         steps = self.steps
         if steps is None:
             rows = len(self.labelled.x)
-            steps = max(MIN_STEPS, rows // (self.batch_size or rows))
+            steps = max(MIN_STEPS, rows // (self.rows_per_step or rows))
         return Batches(self, steps)
 
     def val_dataloader(self) -> Iterable[Rows]:
@@ -215,10 +226,10 @@ class Batches:
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
         x, y = self.data.labelled
         for _ in range(self.steps):
-            if self.data.batch_size is None:
+            if self.data.rows_per_step is None:
                 yield x, y
             else:
-                rows = torch.randint(len(x), (self.data.batch_size,))
+                rows = torch.randint(len(x), (self.data.rows_per_step,))
                 yield x.index_select(0, rows), y.index_select(0, rows)
 
 

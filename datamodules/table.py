@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from nf_uncertainty.arrays import Rows
-from nf_uncertainty.datamodules.base import PoolDataModule, Splits
+from nf_uncertainty.datamodules.base import BatchSize, PoolDataModule, Splits
 from nf_uncertainty.errors import InputError, require_count
 from nf_uncertainty.tables import Dataset, Encoding, Reading, read_table, write_table
 from nf_uncertainty.tables.encoding import KEY
@@ -62,7 +62,7 @@ class TableDataModule(PoolDataModule):
         test: float | None = None,
         folds: int | None = None,
         n_train: int | None = None,
-        batch_size: int | None = 128,
+        batch_size: BatchSize = "auto",
         seed: int | None = None,
     ) -> None:
         super().__init__(batch_size, seed)

@@ -6,7 +6,7 @@ import torch
 
 from nf_uncertainty.arrays import Array, Rows, as_table
 from nf_uncertainty.datamodules.array import ArrayDataModule
-from nf_uncertainty.datamodules.base import PoolDataModule
+from nf_uncertainty.datamodules.base import BatchSize, PoolDataModule
 from nf_uncertainty.datamodules.recordings import read_transitions
 from nf_uncertainty.errors import InputError
 
@@ -60,7 +60,7 @@ class TransitionDataModule(DynamicsDataModule, ArrayDataModule):
         n_train: int | None = None,
         val: float | None = None,
         test: float | None = None,
-        batch_size: int | None = 128,
+        batch_size: BatchSize = "auto",
         seed: int | None = None,
     ) -> None:
         rows = transition_rows(*read_transitions(source))

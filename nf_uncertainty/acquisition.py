@@ -14,6 +14,7 @@ from nf_uncertainty.scaling import Scaler
 Criterion = Literal["epistemic", "aleatoric", "total", "random"]
 TIE = 1e-3
 OPTIMISM = 1.0
+LEAST_RELEVANCE = 0.2
 SHORTLIST_SHARE = 0.03
 
 
@@ -69,11 +70,33 @@ def diverse(scores: Tensor, count: int, candidates: Tensor, held: Tensor) -> Ten
     Each pick has the highest score times distance to the nearest row `held` or already picked,
     with scores counted from the lowest and inputs standardised.
     """
+    return _spread(scores - scores.min(), count, candidates, held)
+
+
+def informative(
+    doubt: Tensor, relevance: Tensor, count: int, candidates: Tensor, held: Tensor
+) -> Tensor:
+    """Positions of a batch that should lower the predictions' error most.
+
+    As `diverse`, but by the size of the ignorance rather than its ratio to the noise, and with
+    distance counted mostly along the inputs that matter.
+
+    Args:
+        doubt: Each candidate's epistemic standard deviation.
+        relevance: How much (K,) each input moves the predictions.
+    """
+    shares = (relevance / relevance.mean()).nan_to_num(1)
+    return _spread(doubt, count, candidates, held, shares + LEAST_RELEVANCE)
+
+
+def _spread(
+    weights: Tensor, count: int, candidates: Tensor, held: Tensor, stretch: Tensor | float = 1.0
+) -> Tensor:
     scaler = Scaler(candidates.shape[1]).to(candidates.device)
     scaler.fit(torch.cat([candidates, held]))
-    points = scaler(candidates)
-    weights = (scores - scores.min()).double() + 1e-12
-    return spread_out(points, count, squared_distance_to_nearest(points, scaler(held)), weights)
+    points, taken = scaler(candidates) * stretch, scaler(held) * stretch
+    squared = squared_distance_to_nearest(points, taken)
+    return spread_out(points, count, squared, weights.double() + 1e-12)
 
 
 def promising(value: Tensor, doubt: Tensor, count: int, candidates: Tensor, held: Tensor) -> Tensor:

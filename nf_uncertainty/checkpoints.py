@@ -13,7 +13,7 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.files import atomic
 
-FORMAT = 2
+FORMAT = 3
 KEY = "nf_uncertainty"
 ENTRIES = {"class", "built_in", "double", "decay_boost", "search"}
 SIZES = {"x_scaler.center", "y_scaler.center"}
@@ -60,7 +60,7 @@ def header(checkpoint: dict[str, Any]) -> dict[str, Any]:
     weights = checkpoint["state_dict"]
     if not isinstance(weights, dict) or not weights.keys() >= SIZES:
         raise InputError(f"the checkpoint does not fit a {entry['class']}: its weights are missing")
-    return entry
+    return {"caution": 1.0} | entry if entry["format"] < 3 else entry
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

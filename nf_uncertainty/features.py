@@ -12,8 +12,7 @@ class Trend(nn.Module):
     """Which targets stay close to the input in their own column, as a next state does.
 
     Learning only the difference is far more precise, and remains right far from the training
-    rows. It is looked for only in data shaped like (state, action) and a state of several values,
-    since any rising curve resembles its input for a while.
+    rows.
     """
 
     used: Tensor
@@ -26,10 +25,7 @@ class Trend(nn.Module):
 
     def fit(self, x: Tensor, y: Tensor) -> None:
         """Choose from rows in the user's units."""
-        if x.shape[1] > y.shape[1] > 1:
-            alone, change, steeper = _deviations(x, y)
-            # A target that grows much faster than the input is only correlated with it.
-            self.used.copy_((change < CLOSER * alone) & (change < steeper))
+        self.used.copy_(near_own_input(x, y))
         self.fitted.fill_(True)
 
     def suits(self, x: Tensor, y: Tensor) -> bool:
@@ -52,8 +48,9 @@ class Pieces(nn.Module):
 
     knots: Tensor
 
-    def __init__(self, inputs: int, count: int) -> None:
+    def __init__(self, inputs: int, count: int, height: float) -> None:
         super().__init__()
+        self.height = height
         self.register_buffer("knots", torch.linspace(-2, 2, count + 1).repeat(inputs, 1))
 
     def fit(self, x: Tensor) -> None:
@@ -62,10 +59,23 @@ class Pieces(nn.Module):
         self.knots.copy_(torch.stack([each.unique().quantile(levels) for each in thinned(x).T]))
 
     def forward(self, x: Tensor) -> Tensor:
-        """Map standardised x (..., B, K) to (..., B, K × count) numbers from -½ to ½."""
+        """Map standardised x (..., B, K) to (..., B, K × count) numbers within ± `height`."""
         low, high = self.knots[:, :-1], self.knots[:, 1:]
         ramps = (2 * x[..., None] - (low + high)) / (high - low).clamp_min(MIN_WIDTH)
-        return ramps.tanh().flatten(-2) / 2
+        return ramps.tanh().flatten(-2) * self.height
+
+
+def near_own_input(x: Tensor, y: Tensor) -> Tensor:
+    """Which targets (D,) stay close to the same column of x.
+
+    It is looked for only in data shaped like (state, action) and a state of several values, since
+    any rising curve resembles its input for a while.
+    """
+    if not x.shape[1] > y.shape[1] > 1:
+        return y.new_zeros(y.shape[1], dtype=torch.bool)
+    alone, change, steeper = _deviations(x, y)
+    # A target that grows much faster than the input is only correlated with it.
+    return (change < CLOSER * alone) & (change < steeper)
 
 
 def thinned(rows: Tensor, limit: int = MAX_ROWS) -> Tensor:

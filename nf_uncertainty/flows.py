@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import cast
 
 import torch
@@ -57,27 +57,32 @@ class SplineFlow(nn.Module):
         networks = cast(Sequence[MemberMLP], self.networks)
         if self.coupled:
             return Chain(*(_Coupling(self, net, context, i % 2) for i, net in enumerate(networks)))
-        return Chain(*(_Elementwise(self, net, context) for net in networks))
+        return Chain(
+            *(Elementwise(partial(self._spline_at, net, context), net.members) for net in networks)
+        )
+
+    def _spline_at(self, network: MemberMLP, context: Tensor) -> Spline:
+        return self.make_spline(network(context))
 
     def make_spline(self, raw: Tensor) -> Spline:
         return self.spline(raw, self.bins, self.bound)
 
 
-class _Elementwise(Bijection):
+class Elementwise(Bijection):
     """The spline of a single output."""
 
     elementwise = True
 
-    def __init__(self, flow: SplineFlow, network: MemberMLP, context: Tensor) -> None:
-        self.network = network
+    def __init__(self, make: Callable[[], Spline], members: int) -> None:
+        self.members = members
         # Scoring in base space never needs the knots. Gradients need them now, while they are on.
-        self.spline = cache(lambda: flow.make_spline(network(context)))
+        self.spline = cache(make)
         if torch.is_grad_enabled():
             self.spline()
 
     @property
     def shared(self) -> bool:
-        return self.network.members == 1
+        return self.members == 1
 
     def to_base(self, y: Tensor) -> Mapped:
         z, log_det = self.spline().forward(y.squeeze(-1))

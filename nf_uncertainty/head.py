@@ -12,15 +12,22 @@ class GaussianHead(nn.Module):
     """Each member's mean and scale, from a network and a linear path around it.
 
     The network sees softly bounded inputs, so far from the data the linear path takes over.
-    Any further inputs that it has get `Pieces`.
+    Any further inputs that it has get `Pieces` of the given `height`.
+
+    Attributes:
+        jitter: The standard deviation of noise on the pieces in training.
     """
 
-    def __init__(self, network: MemberMLP, inputs: int, outputs: int, min_scale: float) -> None:
+    jitter = 0.0
+
+    def __init__(
+        self, network: MemberMLP, inputs: int, outputs: int, min_scale: float, height: float
+    ) -> None:
         super().__init__()
         self.network, self.outputs, self.min_scale = network, outputs, min_scale
         self.linear = nn.Parameter(torch.zeros(len(network.weight), outputs, inputs))
         count = network.sizes[0] // inputs - 1
-        self.pieces = Pieces(inputs, count) if count else None
+        self.pieces = Pieces(inputs, count, height) if count else None
         if count:
             # It starts as a network without pieces, so that a smooth target stays smooth.
             self._first_layer()[..., inputs:] = 0
@@ -31,7 +38,10 @@ class GaussianHead(nn.Module):
         run = self.network.with_fresh_masks if fresh_masks else self.network
         features = soft_bound(x)
         if self.pieces is not None:
-            features = torch.cat([features, self.pieces(x)], -1)
+            ramps = self.pieces(x)
+            if self.training and self.jitter:
+                ramps = ramps.add(torch.randn_like(ramps), alpha=self.jitter)
+            features = torch.cat([features, ramps], -1)
         raw = run(features.mT)
         loc, scale, extra = raw.split([self.outputs] * 2 + [raw.shape[1] - 2 * self.outputs], 1)
         loc = torch.add(self.linear @ x.mT, loc, alpha=1.6)

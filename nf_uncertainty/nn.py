@@ -29,6 +29,9 @@ class MemberMLP(nn.Module):
         dropout: Chance that a hidden unit is dropped afresh in a training step.
         output_gain: Size of the last layer's first weights; small starts the output near 0.
         decay: How many times the model's weight decay this network gets.
+
+    Attributes:
+        jitter: The relative standard deviation of noise on the hidden units in training.
     """
 
     masks: Tensor
@@ -49,7 +52,7 @@ class MemberMLP(nn.Module):
         super().__init__()
         self.members, self.masked, self.dropout, self.decay = members, masked, dropout, decay
         self.activation = ACTIVATIONS[activation]
-        self.sizes = list(sizes)
+        self.sizes, self.jitter = list(sizes), 0.0
         halves = [(units + 1) // 2 for units in sizes[1:-1]]
         self.member_sizes = [sizes[0], *halves, sizes[-1]] if masked else self.sizes
 
@@ -103,6 +106,10 @@ class MemberMLP(nn.Module):
                 hidden = self.activation(hidden, not hidden.requires_grad)
                 if dropout:
                     hidden = F.dropout(hidden, dropout, self.training)
+                if self.jitter and self.training:
+                    # One draw serves all members, whose units differ anyway.
+                    reach = self.jitter * 3**0.5
+                    hidden = hidden * torch.empty_like(hidden[:1]).uniform_(1 - reach, 1 + reach)
             # With one input, a product by broadcasting is much faster than a matrix product.
             affine = torch.addcmul if sizes[layer] == 1 else torch.baddbmm
             hidden = affine(b, w.view(len(w), sizes[layer + 1], sizes[layer]), hidden)

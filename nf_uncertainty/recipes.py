@@ -1,28 +1,40 @@
-"""The two ways in which a model is laid out and trained. docs/method.md compares them."""
+"""The three ways in which a model is laid out and trained. docs/method.md compares them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-RecipeName = Literal["plain", "refined"]
+from nf_uncertainty.arrays import Rows
+from nf_uncertainty.features import near_own_input
+
+RecipeName = Literal["plain", "refined", "tabular"]
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`plain` suits one input. `refined` is for more, where rows are always sparse.
+    """`plain` suits one input. `refined` is for dynamics. `tabular` adds to it for other tables.
 
-    The other fields are the defaults of the options of the same names.
+    Args:
+        lr, min_scale, first_steps: The defaults of the options of the same names.
+        pieces, piece_height: The `Pieces` of each input.
     """
 
     name: RecipeName
     lr: float
     min_scale: float
     first_steps: int
+    pieces: int = 0
+    piece_height: float = 1.0
 
     @property
     def refined(self) -> bool:
-        return self.name == "refined"
+        """Whether it has the refinements for several inputs, where rows are always sparse."""
+        return self.name != "plain"
+
+    @property
+    def tabular(self) -> bool:
+        return self.name == "tabular"
 
     def filled(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """A model's settings, with this recipe's in place of those that it left open."""
@@ -31,8 +43,9 @@ class Recipe:
 
 
 PLAIN = Recipe("plain", lr=0.01, min_scale=1e-3, first_steps=500)
-REFINED = Recipe("refined", lr=0.004, min_scale=1e-4, first_steps=2000)
-RECIPES = {recipe.name: recipe for recipe in (PLAIN, REFINED)}
+REFINED = Recipe("refined", lr=0.004, min_scale=1e-4, first_steps=2000, pieces=4, piece_height=0.5)
+TABULAR = Recipe("tabular", lr=0.004, min_scale=1e-4, first_steps=1000, pieces=8)
+RECIPES = {recipe.name: recipe for recipe in (PLAIN, REFINED, TABULAR)}
 
 
 class default(Generic[T]):
@@ -45,5 +58,13 @@ class default(Generic[T]):
         return self if model is None else self.compute(model)  # type: ignore[return-value]
 
 
+def recipe_for(rows: Rows) -> Recipe:
+    if rows.x.shape[1] == 1:
+        return PLAIN
+    return REFINED if near_own_input(*rows).any() else TABULAR
+
+
 def recipe_of(state_dict: Mapping[str, Any]) -> Recipe:
+    if "widener.shared_share" in state_dict:
+        return TABULAR
     return REFINED if "trend.used" in state_dict else PLAIN

@@ -1,5 +1,7 @@
 """Making up for what trained members do not know that they do not know."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -7,24 +9,45 @@ from nf_uncertainty.features import thinned
 from nf_uncertainty.geometry import spread_out, squared_distance_to_nearest
 from nf_uncertainty.members import Members
 from nf_uncertainty.nn import Stored
+from nf_uncertainty.recipes import Recipe
 
 ANCHORS = 256
 MAX_ROWS = 8192
 MIN_RADIUS = 0.05
 MAX_NOVELTY = 400.0
-FITTED_ROWS = 12
-PRIOR_ROWS = 10
 LONE_GROWTH = 0.05
 MAX_SCORE = 4.0
 CALIBRATION_STEPS = 6
 TAILS = 0.2, 0.4, 0.6, 0.8
-USUAL_TAILS, FAR_TAILS = 0.4, 0.7
+SHARED, SHARED_GROWTH, SLIGHT_SPREAD = 0.5, 0.3, 1e-6
+FAR_TAILS = 0.7
+
+
+class Prior(NamedTuple):
+    """What is expected before any held-out row is seen.
+
+    Args:
+        fitted: Times √inputs, how many rows a fit uses up. This gives the expected gain.
+        rows: How many held-out rows that expectation is worth.
+        tails, tails_reach: The usual tails, and how far from them costs one nat.
+    """
+
+    fitted: float
+    rows: int
+    tails: float
+    tails_reach: float
+
+
+PRIOR, TABULAR_PRIOR = Prior(12, 10, 0.4, 0.2), Prior(4, 4, 0.6, 0.12)
 
 
 class Widening(nn.Module):
     """Widens members in three ways, all after training and in base space.
 
     Noise fitted to the training rows is too small, so its variance is multiplied by `noise_gain`.
+    Under the tabular recipe, `shared_share` of that rise counts as an error common to all members.
+    It is a half, as in least squares: p numbers fitted to N rows leave 1 - p/N of the noise
+    variance, and err by 1 + p/N of it on new rows.
 
     Members that share data and weights err together, so their spread understates the error, and
     more so away from the data. A multiple of that spread is added as ignorance. On the data it
@@ -41,14 +64,17 @@ class Widening(nn.Module):
     surplus: Tensor
     rows: Tensor
     tails: Tensor | None
+    shared_share: Tensor | None
     least_gain = 0.0
 
-    def __init__(self, outputs: int, strength: float, refined: bool, gaussian: bool) -> None:
+    def __init__(self, outputs: int, strength: float, recipe: Recipe, gaussian: bool) -> None:
         super().__init__()
         # With several inputs, a new row among the old ones already has a novelty of about 1.
-        self.strength, self.usual_novelty = strength, float(refined)
-        heavy = refined and not gaussian
-        self.register_buffer("tails", torch.tensor(USUAL_TAILS) if heavy else None)
+        self.strength, self.usual_novelty = strength, float(recipe.refined)
+        self.prior = TABULAR_PRIOR if recipe.tabular else PRIOR
+        heavy = recipe.refined and not gaussian
+        self.register_buffer("tails", torch.tensor(self.prior.tails) if heavy else None)
+        self.register_buffer("shared_share", torch.tensor(SHARED) if recipe.tabular else None)
         self.anchors = Stored()
         self.register_buffer("radius", torch.tensor(1.0))
         self.register_buffer("noise_gain", torch.ones(outputs))
@@ -73,30 +99,42 @@ class Widening(nn.Module):
         """Before more training: rows that these weights have seen cannot show how sure to be."""
         self.surplus.copy_((self.noise_gain - 1) * self.rows)
 
-    def calibrate(self, members: Members, x: Tensor, y: Tensor) -> float:
+    def calibrate(self, members: Members, x: Tensor, y: Tensor, seen: Tensor | None) -> float:
         """Set `noise_gain` and `tails` by held-out rows.
+
+        New rows fit worse than training rows, whatever a lucky few may show. So the gain stays
+        above that of the rows `seen`, if given.
 
         Returns how many times the expected gain that took.
         """
         z, expected = members.flow.to_base(y[None])[0], self._expected_gain()
         base, novelty = members.base.replace(spread=members.spread), self.novelty(x)
+        least = self.least_gain if seen is None else seen * expected
         if self.tails is not None:
             # Few rows seldom hold an outlier, so other tails have to earn their place.
             merits = []
             for tails in TAILS:
                 self.tails.fill_(tails)
-                fit = self._match(base, novelty, z).log_prob(z).mean(0).sum()
-                merits.append(fit - ((tails - USUAL_TAILS) / TAILS[0]) ** 2)
+                fit = self._match(base, novelty, z, least).log_prob(z).mean(0).sum()
+                merits.append(fit - ((tails - self.prior.tails) / self.prior.tails_reach) ** 2)
             self.tails.fill_(TAILS[int(torch.stack(merits).argmax())])
-        self._match(base, novelty, z)
+        self._match(base, novelty, z, least)
         return float((self.noise_gain / expected).log().mean().exp())
+
+    def gain_on(self, members: Members, x: Tensor, y: Tensor) -> Tensor:
+        """The gain (D,) that these training rows would ask for."""
+        kept, base = self.noise_gain.clone(), members.base.replace(spread=members.spread)
+        self._match(base, torch.zeros_like(x[:, 0]), members.flow.to_base(y[None])[0], 0.0)
+        found = self.noise_gain.clone()
+        self.noise_gain.copy_(kept)
+        return found
 
     def calibrated(self, prefix: str) -> dict[str, Tensor]:
         """The entries of the state that `calibrate` sets."""
         found = {"noise_gain": self.noise_gain, "tails": self.tails}
         return {prefix + name: value for name, value in found.items() if value is not None}
 
-    def _match(self, base: Members, novelty: Tensor, z: Tensor) -> Members:
+    def _match(self, base: Members, novelty: Tensor, z: Tensor, least: Tensor | float) -> Members:
         """Widen `base` until the normal scores of z have a variance of 1."""
         expected = self._expected_gain()
         self.noise_gain.copy_(expected)
@@ -104,13 +142,14 @@ class Widening(nn.Module):
             wide = self._widen(base, novelty)
             levels = torch.special.ndtr((wide.flow.to_base(z)[0] - wide.loc) / wide.scale).mean(0)
             squares = torch.special.ndtri(levels).clamp(-MAX_SCORE, MAX_SCORE).square().sum(0)
-            gain = (PRIOR_ROWS * expected + self.noise_gain * squares) / (PRIOR_ROWS + len(levels))
-            gain = gain.clamp_min(self.least_gain)
+            weight = self.prior.rows
+            gain = (weight * expected + self.noise_gain * squares) / (weight + len(levels))
+            gain = gain.clamp_min(least)
             self.noise_gain.copy_(gain.where(self.surplus <= 0, gain.maximum(expected)))
         return self._widen(base, novelty)
 
     def _expected_gain(self) -> Tensor:
-        fitted = FITTED_ROWS * self.anchors.rows.shape[1] ** 0.5
+        fitted = self.prior.fitted * self.anchors.rows.shape[1] ** 0.5
         return (1 + self.surplus / self.rows).clamp_min((1 + fitted / self.rows) ** 2)
 
     def novelty(self, x: Tensor) -> Tensor:
@@ -120,6 +159,12 @@ class Widening(nn.Module):
 
     def forward(self, members: Members, x: Tensor) -> Members:
         return self._widen(members, self.novelty(x))
+
+    def _rise(self, variance: Tensor, spread: Tensor) -> Tensor:
+        """The part of the raised `variance` that training rows cannot have shown."""
+        gain = self.noise_gain.maximum(self._expected_gain())
+        # Members that are identical were made so, and stand for one known distribution.
+        return variance * (1 - 1 / gain) * spread / (spread + SLIGHT_SPREAD * variance)
 
     def _widen(self, members: Members, novelty: Tensor) -> Members:
         noise = members.noise * self.noise_gain.sqrt()
@@ -131,6 +176,10 @@ class Widening(nn.Module):
         ignorance = members.ignorance
         if len(members) > 1:
             added = (1 / len(members) + growth * self.noise_gain) * members.spread
+            if self.shared_share is not None:
+                shared = self.shared_share * self._rise(noise.square(), members.spread)
+                noise = (noise.square() - shared).sqrt()
+                added = added + (1 + SHARED_GROWTH * growth) * shared
             ignorance = added if ignorance is None else ignorance + added
         elif ignorance is None:
             # One member cannot tell ignorance from noise, but it should not be sure either.

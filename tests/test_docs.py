@@ -21,7 +21,8 @@ BLOCK = re.compile(r"^ *```(sh|bash|python)\n(.*?)^ *```$", re.MULTILINE | re.DO
 # What installs, measures, or starts other processes. The examples have a test of their own.
 EXEMPT = re.compile(
     r"^(\w+=\S+ +)*(make|pip|git|tensorboard|sbatch|srun|torchrun|dask)\b"
-    r"|python (benchmarks|examples)/|--scheduler|--trainer\.(devices|num_nodes|strategy)"
+    r"|python (benchmarks|examples)/|nf-uncertainty benchmark"
+    r"|--trainer\.(devices|num_nodes|strategy)"
     r"|(from|import) (dask|distributed)|devices=[2-9]"
 )
 # Flags that shorten a command further. One that is not listed fails, lest it run for hours.

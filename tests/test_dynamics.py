@@ -24,7 +24,7 @@ class Drifting(UncertaintyModel):
     def __init__(self, noise=1e-4, ignorance=0.0):
         super().__init__(widening=0, recipe="plain")
         self.noise, self.ignorance = noise, ignorance
-        self._ensure_built(2, 1)
+        self._ensure_built(2, 1, self.recipe)
         self.fitted = True
 
     def build(self, inputs, outputs):

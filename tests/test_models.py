@@ -64,7 +64,7 @@ def test_each_member_draws_its_own_batch_with_replacement(trained):
 @pytest.mark.parametrize("outputs", [1, 3])
 def test_a_large_batch_gives_the_same_step_in_pieces(trained, name, outputs):
     model = deepcopy(trained(name, outputs)).train()
-    model.blur = 0
+    model.blur = model.head.jitter = model.head.network.jitter = 0
     rows = Rows(torch.rand(2500, model.sizes[0]), torch.randn(2500, outputs))
     results = []
     for size in 700, 2500:

@@ -149,7 +149,7 @@ def test_the_shortlist_keeps_the_best_candidates(trained):
     assert choose(model, x, 5, "epistemic").tolist() == model.epistemic(x).topk(5).indices.tolist()
 
 
-@pytest.mark.parametrize(("inputs", "recipe"), [(1, "refined"), (2, "plain")])
+@pytest.mark.parametrize(("inputs", "recipe"), [(1, "refined"), (2, "plain"), (1, "tabular")])
 def test_a_chosen_recipe_comes_back_with_the_weights(trainer, inputs, recipe):
     x, y = torch.randn(30, inputs), torch.randn(30)
     trainer(max_steps=3).fit(model := NflowsBase(recipe=recipe), ArrayDataModule(x, y))

@@ -22,6 +22,7 @@ class Candidates(NamedTuple):
     Args:
         points, held: Positions of the candidates, and of the rows that are measured or pending.
             Unlike in a model's inputs, categories that have no label yet lie apart here.
+        sources: For each coordinate of those, the number of its column.
     """
 
     header: list[Cell]
@@ -29,6 +30,7 @@ class Candidates(NamedTuple):
     values: Values
     points: Tensor
     held: Tensor
+    sources: Tensor
 
 
 def read_like(path: str | Path, table: Table) -> Table:
@@ -91,9 +93,16 @@ def unmeasured(
     new = first[first >= start]
     if not len(new):
         raise InputError("every candidate's setting is measured or pending: there is nothing new")
-    points = torch.from_numpy(encoding.learn(values).encode(values))
+    learned = encoding.learn(values)
+    points = torch.from_numpy(learned.encode(values))
+    widths = [
+        c.encode(own[:1], None).shape[1] for c, own in zip(learned.columns, values, strict=True)
+    ]
+    sources = torch.repeat_interleave(torch.tensor(widths))
     rows = [offered.rows[row - start] for row in new]
-    found = Candidates(offered.header, rows, take(values, new), points[new], points[:start])
+    found = Candidates(
+        offered.header, rows, take(values, new), points[new], points[:start], sources
+    )
     passed = f"Passed over {counted(len(offered) - len(new))}: measured, pending or listed twice"
     return found, [passed] if len(new) < len(offered) else []
 

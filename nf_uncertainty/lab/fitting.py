@@ -1,8 +1,6 @@
 """A fit that prints nothing and writes nothing."""
 
 import logging
-import signal
-import sys
 import warnings
 from copy import deepcopy
 from typing import Any
@@ -10,10 +8,10 @@ from typing import Any
 import torch
 from lightning import Trainer
 from lightning.fabric.utilities.warnings import PossibleUserWarning
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from nf_uncertainty.arrays import Array
 from nf_uncertainty.datamodules import ArrayDataModule
+from nf_uncertainty.datamodules.base import BatchSize
 from nf_uncertainty.errors import InputError, require_one_of
 from nf_uncertainty.models import BUILT_IN, UncertaintyModel
 from nf_uncertainty.seeding import seeded
@@ -24,7 +22,7 @@ def fit_copy(
     x: Array,
     y: Array,
     seed: int = 0,
-    batch_size: int | None = 128,
+    batch_size: BatchSize = "auto",
     **trainer: Any,
 ) -> UncertaintyModel:
     """A copy of an untrained model, or a built-in one by name, fitted on these rows.
@@ -46,9 +44,6 @@ def fit_copy(
             copy = BUILT_IN[model]() if isinstance(model, str) else deepcopy(model)
             trainer = {"accelerator": "cpu", "devices": 1, "barebones": True, **trainer}
             Trainer(**trainer).fit(copy, ArrayDataModule(x, y, batch_size=batch_size))
-    except SIGTERMException:
-        # Lightning would exit with 0, as if the work were done.
-        sys.exit(128 + signal.SIGTERM)
     finally:
         log.setLevel(level)
     copy.trainer = None

@@ -17,13 +17,13 @@ from nf_uncertainty.lab.ranges import Range
 from nf_uncertainty.models import UncertaintyModel
 from nf_uncertainty.tables import Dataset, Reading, read_table, write_table
 from nf_uncertainty.tables.cells import Cell, counted
-from nf_uncertainty.tables.encoding import take
+from nf_uncertainty.tables.encoding import Values, take
 from nf_uncertainty.tables.table import Names, as_names
-from nf_uncertainty.tables.writing import check_output, extended
-from nf_uncertainty.tables.writing import dialect_of as usual_mark
+from nf_uncertainty.tables.writing import check_output, dialect_of, extended
 
-MIN_STEPS = 900
-STEPS_PER_SETTING = 3
+MIN_STEPS = 500
+STEPS_PER_SETTING = 2
+PROBES, MIN_PROBED_ROWS, MAX_PROBED_ROWS = 2048, 4, 128
 MAX_BATCH = 1000
 
 
@@ -113,16 +113,30 @@ def suggest(
     if output is not None:
         # The candidates alone may not show their file's decimal mark.
         source = offered if ranges is not None else table if file is None else file
-        write_table(output, suggestion.header, rows, usual_mark(source))
+        write_table(output, suggestion.header, rows, dialect_of(source))
     return suggestion
 
 
 def _choose(fitted: TableModel, pool: Candidates, n: int, goal: int | None, sign: int) -> Tensor:
     """Positions of the batch: where to learn, or where `sign` times target `goal` may be high."""
     model, x = fitted.model, torch.from_numpy(fitted.encoding.encode(pool.values))
-    if goal is None:
-        scores = acquisition.score(model, x, getattr(model, "default_criterion", "epistemic"))
-        return acquisition.diverse(scores, n, pool.points, pool.held)
     prediction = model.predict(x, ())
-    value, doubt = sign * prediction.mean[:, goal], prediction.epistemic_std[:, goal]
-    return acquisition.promising(value, doubt, n, pool.points, pool.held)
+    if goal is not None:
+        value, doubt = sign * prediction.mean[:, goal], prediction.epistemic_std[:, goal]
+        return acquisition.promising(value, doubt, n, pool.points, pool.held)
+    # A single flow has no epistemic part.
+    doubt = prediction.epistemic_std if prediction.epistemic_std.any() else prediction.std
+    doubt = (doubt / model.y_scaler.scale).norm(dim=1)
+    relevance = _relevance(fitted, pool.values)[pool.sources]
+    return acquisition.informative(doubt, relevance, n, pool.points, pool.held)
+
+
+def _relevance(fitted: TableModel, values: Values) -> Tensor:
+    """How far predictions move, for each column, when rows swap their values in it."""
+    count = min(max(PROBES // len(values), MIN_PROBED_ROWS), MAX_PROBED_ROWS)
+    rows, partners = np.random.default_rng(0).integers(len(values[0]), size=(2, count))
+    own, other = take(values, rows), take(values, partners)
+    swapped = ([*own[:place], other[place], *own[place + 1 :]] for place in range(len(values)))
+    x = np.vstack([fitted.encoding.encode(each) for each in (own, *swapped)])
+    means = fitted.model.predict(x, ()).mean.unflatten(0, (-1, count)) / fitted.model.y_scaler.scale
+    return (means[1:] - means[0]).flatten(1).norm(dim=1)

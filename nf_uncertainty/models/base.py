@@ -1,4 +1,4 @@
-"""Training and checkpointing, written once for all models."""
+"""The course of a fit and its checkpoints, written once for all models."""
 
 import math
 from collections.abc import Sequence
@@ -12,30 +12,28 @@ from torch import Tensor
 
 from nf_uncertainty import checkpoints, guard, ranks, training
 from nf_uncertainty.arrays import Rows
-from nf_uncertainty.decay import WeightDecay
 from nf_uncertainty.errors import InputError, require_at_least
+from nf_uncertainty.features import thinned
 from nf_uncertainty.hold_out import HoldOut
-from nf_uncertainty.members import Members
-from nf_uncertainty.models.predictor import PredictiveModel
+from nf_uncertainty.models.trainable import TrainableModel
 from nf_uncertainty.nn import evaluating
 from nf_uncertainty.recipes import RecipeName, default, recipe_of
-from nf_uncertainty.recording import dither, recording_step
+from nf_uncertainty.regulariser import Regulariser
 from nf_uncertainty.schedule import Cycle, Search
 from nf_uncertainty.seeding import new_seed
 
-MAX_GRADIENT_NORM = 5.0
-PIECE_ROWS = 2048
 STEPS_WITHOUT_HOLD_OUT = 200
 ROUND_STEPS = 100
 MANY_OUTPUTS = 8
 FULL_RATE_STEPS = 600
 POLISHING_RATE = 0.25
 SELECTION_ROWS = 2
+RESPONSES = "boost", "caution"
 FREE_SETTINGS = {"lr", "weight_decay", "anneal", "samples", "space"}
 """What may differ from a checkpoint except in a resume: its weights mean the same under any."""
 
 
-class UncertaintyModel(PredictiveModel):
+class UncertaintyModel(TrainableModel):
     """A model of p(y | x). A subclass defines `build`, `members` and `member_count`.
 
     Args:
@@ -44,15 +42,11 @@ class UncertaintyModel(PredictiveModel):
         anneal: Let the learning rate fall to 0 over each round or cycle.
         widening: How strongly members widen away from the data. 0 predicts with them as trained.
         samples: Estimate the epistemic term as the paper does, from this many draws per row.
-        recipe: `plain` or `refined`. By default plain for one input, and refined for more.
+        recipe: `plain`, `refined` or `tabular`. By default the one that suits the rows.
     """
 
     fit_steps: ClassVar[int | None] = None
     """Optimizer steps of an ordinary fit. `None` finds them on held-out rows."""
-    resamples = True
-    """Whether `members` gives all members in training too, so that each can draw its own rows."""
-    separable = False
-    """Whether `members` also takes x (M, B, K) in training, with other rows for each member."""
 
     def __init__(
         self,
@@ -68,19 +62,12 @@ class UncertaintyModel(PredictiveModel):
         self.save_hyperparameters(ignore="transform", logger=False)
         if lr is not None:
             self.lr = float(lr)
-        self.anneal, self.dithers = anneal, True
-        self._step: Tensor | None = None
-        self.weight_decay = WeightDecay(float(weight_decay))
-        self.train_count = 0
+        self.anneal, self.regulariser = anneal, Regulariser(float(weight_decay))
         self._cycle: Cycle | None = None
         self._resumed: dict[str, Any] | None = None
         self._rows: Rows | None = None
         self._hold_out: HoldOut | None = None
         self._losses: list[Tensor] = []
-
-    @default
-    def lr(self) -> float:
-        return self.recipe.lr
 
     @default
     def round_steps(self) -> tuple[int, int]:
@@ -92,31 +79,12 @@ class UncertaintyModel(PredictiveModel):
     @default
     def restarts(self) -> bool:
         """Whether active learning starts it afresh each time that the rows have doubled."""
+        return self.memorises
+
+    @property
+    def memorises(self) -> bool:
+        """Whether it learns rows by heart if it sees them for long, and never gets over it."""
         return False
-
-    def loss(self, members: Members, y: Tensor) -> Tensor:
-        """Each member's loss (M, B) on standardised targets (B, D)."""
-        return -members.log_prob(y)
-
-    def batch_loss(self, batch: Rows, held_out: Tensor | None = None) -> Tensor:
-        """The mean loss when each member draws its own rows from `batch`, with replacement."""
-        x, y = self._standard(self._dithered(batch))
-        draws, size = self.member_count if self.resamples else 1, self.chunk_rows(PIECE_ROWS)
-        weights = training.bootstrap_counts(draws, x)
-        if held_out is not None:
-            weights = weights.masked_fill(held_out, 0)
-        if len(x) > size and draws > 1 and self.separable:
-            # Each member leaves over a third of a batch undrawn, and need not compute that part.
-            weights, rows = training.without_zeros(weights)
-            x, y, weights = x[rows], y[rows], weights * (rows.shape[1] / len(x))
-
-        def loss_of(x: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-            losses = self.loss(self.members(x), y)
-            if len(losses) != draws:
-                raise InputError(f"set member_count = {len(losses)} on {type(self).__name__}")
-            return (losses * weights.squeeze(-1)).mean()
-
-        return training.in_pieces(loss_of, (x, y, weights[..., None]), self, size)
 
     def start_round(self, x: Tensor, y: Tensor) -> None:
         """Train on these rows for exactly one epoch. `ActiveLearning` calls this every round."""
@@ -129,20 +97,13 @@ class UncertaintyModel(PredictiveModel):
 
     def adapt(self, rows: Rows) -> None:
         """Take the sizes, the scaling and the reach of the data from the training rows."""
-        self._ensure_built(rows.x.shape[1], rows.y.shape[1])
+        self._build_for(rows)
         rows = rows.to(self.device)
         if not self._scaling_suits(rows):
             self.rescale(rows)
         self._note_step(rows)
         self.observe(*self._standard(self._hold_out.kept if self._hold_out else rows))
         self.train_count = len(rows.x)
-
-    def _note_step(self, rows: Rows) -> None:
-        step = recording_step(rows.y)
-        self._step = step if self.dithers and step.any() else None
-
-    def _dithered(self, rows: Rows) -> Rows:
-        return Rows(rows.x, dither(rows.y, self._step))
 
     @LightningModule.trainer.setter  # type: ignore[attr-defined]
     def trainer(self, trainer: Trainer | None) -> None:
@@ -158,24 +119,8 @@ class UncertaintyModel(PredictiveModel):
         if stage == "fit":
             self._rows = training.read_rows(self.trainer)
             self._cycle = self._resumed = None
-            self._ensure_built(self._rows.x.shape[1], self._rows.y.shape[1])
+            self._build_for(self._rows)
             self.train()
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return training.optimizer(self, self.lr, self.recipe.refined)
-
-    def configure_gradient_clipping(
-        self,
-        optimizer: torch.optim.Optimizer,
-        gradient_clip_val: float | None = None,
-        gradient_clip_algorithm: str | None = None,
-    ) -> None:
-        if gradient_clip_val is None:
-            training.clip_gradients(optimizer, MAX_GRADIENT_NORM)
-        else:
-            super().configure_gradient_clipping(
-                optimizer, gradient_clip_val, gradient_clip_algorithm
-            )
 
     def on_train_epoch_start(self) -> None:
         # Under active learning, the callback has started a round by now.
@@ -194,19 +139,10 @@ class UncertaintyModel(PredictiveModel):
         if self.anneal and self._refining:
             # A round's few steps at the full rate would undo what earlier rounds refined.
             rate *= FULL_RATE_STEPS / max(training.steps_taken(optimizer), FULL_RATE_STEPS)
-        elif self.restarts and isinstance(self._cycle, Search) and self._cycle.polishing:
+        elif self.memorises and isinstance(self._cycle, Search) and self._cycle.polishing:
             # No rows are left to show if SOAP overfits.
             rate *= POLISHING_RATE
         self.tune(optimizer, rate)
-
-    def tune(self, optimizer: torch.optim.Optimizer, rate: float) -> None:
-        """Set the next step's learning rate to the share `rate`, and its weight decay."""
-        inputs = len(self.x_scaler.center)
-        for group in optimizer.param_groups:
-            group["lr"] = self.lr * rate
-            group["weight_decay"] = self.weight_decay(
-                self.train_count, inputs, group.get("decay", 1.0), self.recipe.refined
-            )
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
         rows = training.as_batch(batch)
@@ -237,7 +173,7 @@ class UncertaintyModel(PredictiveModel):
     @property
     def _refining(self) -> bool:
         """Whether a network goes over nearly the same rows round after round."""
-        return self.restarts and not isinstance(self._cycle, Search)
+        return self.memorises and not isinstance(self._cycle, Search)
 
     def _set_aside(self, rows: Rows) -> HoldOut | None:
         hold_out = HoldOut(rows)
@@ -265,39 +201,63 @@ class UncertaintyModel(PredictiveModel):
             self.widener.keep_gain()
         fixed = self.fit_steps or (None if hold_out else STEPS_WITHOUT_HOLD_OUT)
         seed = ranks.first(self.trainer, new_seed())
-        self._cycle = search = Search.begin(self.global_step, limit, seed, fixed)
+        self._cycle = search = Search.begin(self.global_step, limit, seed, fixed, self.recipe)
         self._hold_out = None if search.final else hold_out
         self.adapt(rows)
 
     def _end_cycle(self) -> None:
-        boost = torch.tensor(self.weight_decay.boost)
+        used = {name: torch.tensor(getattr(self.regulariser, name)) for name in RESPONSES}
         if self._hold_out is not None and self.widening:
-            with torch.no_grad(), evaluating(self):
-                x, y = self._standard(self._dithered(self._hold_out.held))
-                excess = self.widener.calibrate(self.members(x), x, y)
-            ranks.share_state(self.trainer, self)
-            self.weight_decay.respond(ranks.first(self.trainer, excess), self.recipe.refined)
+            self._calibrate(self._hold_out)
         search = self._cycle
         if not isinstance(search, Search):
             return
-        if self._hold_out is None or self._rows is None:
+        assert self._rows is not None
+        if self._hold_out is None:
+            if "optimism" in search.best_weights:
+                # The last cycle has changed the members' widths, which the gain has to follow.
+                optimism = search.best_weights.pop("optimism").to(self.device)
+                self.widener.noise_gain.copy_(optimism * self._gain_on(self._rows))
+                ranks.share_state(self.trainer, self)
             self.trainer.should_stop = True
             return
         held = self._dithered(self._hold_out.held)
         loss = self.trainer.strategy.reduce(-self.log_prob(*held).mean())
-        state = (
-            dict(self.named_parameters()) | self.widener.calibrated("widener.") | {"boost": boost}
-        )
+        state = dict(self.named_parameters()) | self.widener.calibrated("widener.") | used
         search.advance(float(loss), len(held.x), state, self.trainer.estimated_stepping_batches)
         if search.final:
-            self._hold_out = None
+            hold_out, self._hold_out = self._hold_out, None
             self.adapt(self._rows)
-            self.weight_decay.boost = float(search.best_weights.pop("boost"))
-            self.load_state_dict(self.state_dict() | search.best_weights)
-            search.best_weights = {}
-            if self.restarts and self.widening:
-                # The same few rows chose the weights and measured their error, which flatters.
-                self.widener.noise_gain *= 1 + SELECTION_ROWS / len(held.x)
+            search.best_weights = self._restore(search.best_weights, hold_out)
+
+    @torch.no_grad()
+    def _calibrate(self, hold_out: HoldOut) -> None:
+        seen = self._gain_on(hold_out.kept) if self.recipe.tabular else None
+        with evaluating(self):
+            x, y = self._standard(self._dithered(hold_out.held))
+            members = self.members(x)
+            excess = self.widener.calibrate(members, x, y, seen)
+            errors = y - members.at(torch.zeros_like(y)).mean(0)
+        ranks.share_state(self.trainer, self)
+        self.regulariser.respond(*ranks.first(self.trainer, (excess, errors.cpu())), self.recipe)
+
+    @torch.no_grad()
+    def _gain_on(self, rows: Rows) -> Tensor:
+        x, y = self._standard(self._dithered(Rows(*map(thinned, rows))))
+        with evaluating(self):
+            return self.widener.gain_on(self.members(x), x, y)
+
+    def _restore(self, best: dict[str, Tensor], hold_out: HoldOut) -> dict[str, Tensor]:
+        """Go back to the end of the best cycle. Return what to keep of it until the fit ends."""
+        for name in best.keys() & RESPONSES:
+            setattr(self.regulariser, name, float(best.pop(name)))
+        self.load_state_dict(self.state_dict() | best)
+        if not self.widening:
+            return {}
+        if self.memorises:
+            # The same few rows chose the weights and measured their error, which flatters.
+            self.widener.noise_gain *= 1 + SELECTION_ROWS / len(hold_out.held.x)
+        return {"optimism": (self.widener.noise_gain / self._gain_on(hold_out.kept)).clamp_min(1)}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["hyper_parameters"] = training.plain(dict(self.hparams))
@@ -306,7 +266,8 @@ class UncertaintyModel(PredictiveModel):
             "class": type(self).__name__,
             "built_in": type(self).__module__.startswith("nf_uncertainty."),
             "double": self.dtype == torch.float64,
-            "decay_boost": self.weight_decay.boost,
+            "decay_boost": self.regulariser.boost,
+            "caution": self.regulariser.caution,
             "search": asdict(self._cycle) if isinstance(self._cycle, Search) else None,
         }
 
@@ -325,4 +286,5 @@ class UncertaintyModel(PredictiveModel):
                 raise InputError(
                     f"the checkpoint has {name}={saved[name]}, but the model {own[name]}"
                 )
-        self._resumed, self.weight_decay.boost = header["search"], header["decay_boost"]
+        self._resumed, self.regulariser.boost = header["search"], header["decay_boost"]
+        self.regulariser.caution = header["caution"]

@@ -16,8 +16,8 @@ from nf_uncertainty.nn import ACTIVATIONS, Activation, MemberMLP
 from nf_uncertainty.recipes import default
 
 FEW_ROWS = 300
-PIECES, MAX_PIECES = 4, 256
-SPARSITY, SPARSE_ROWS, MAX_SCARCITY = 0.05, 1000, 9
+MAX_BLUR = 0.4
+MAX_PIECES = 256
 
 
 class Ensemble(UncertaintyModel):
@@ -66,9 +66,8 @@ class Ensemble(UncertaintyModel):
     def min_scale(self) -> float:
         return self.recipe.min_scale
 
-    @default
-    def restarts(self) -> bool:
-        # With several inputs, a network learns its first rows by heart and never gets over it.
+    @property
+    def memorises(self) -> bool:
         return self.recipe.refined
 
     def network(
@@ -92,22 +91,25 @@ class Ensemble(UncertaintyModel):
 
     def make_head(self, inputs: int, outputs: int, extra: int = 0, **options: Any) -> GaussianHead:
         """A network that gives each member's mean and scale, and `extra` numbers more."""
-        units, pieces = 32 if inputs == outputs == 1 else 128, 0
-        if self.recipe.refined:
-            units, pieces = 64, min(PIECES, MAX_PIECES // inputs)
+        units = 64 if self.recipe.refined else 32 if inputs == outputs == 1 else 128
+        pieces = min(self.recipe.pieces, MAX_PIECES // inputs)
         network = self.network(inputs * (1 + pieces), 2 * outputs + extra, [units] * 3, **options)
-        return GaussianHead(network, inputs, outputs, self.min_scale)
+        return GaussianHead(network, inputs, outputs, self.min_scale, self.recipe.piece_height)
 
     def rescale(self, rows: Rows) -> None:
         super().rescale(rows)
         if self.head.pieces is not None:
             self.head.pieces.fit(self._standard_x(rows.x))
 
+    def tune(self, optimizer: torch.optim.Optimizer, rate: float) -> None:
+        super().tune(optimizer, rate)
+        if self.recipe.tabular and self.regulariser.base:
+            self.head.network.jitter, self.head.jitter = self.regulariser.jitter(self.train_count)
+
     def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, *args: Any) -> None:
         super().optimizer_step(epoch, batch_idx, optimizer, *args)
-        if self.recipe.refined and self.weight_decay.base:
-            # Like weight decay, it fades with more rows.
-            strength = SPARSITY * min(SPARSE_ROWS / self.train_count, MAX_SCARCITY) ** 0.5
+        if self.recipe.refined and self.regulariser.base:
+            strength = self.regulariser.lasso(self.train_count)
             self.head.shrink(strength * optimizer.param_groups[0]["lr"])
 
     def draw_blur(self, scale: Tensor) -> Tensor | None:
@@ -116,7 +118,10 @@ class Ensemble(UncertaintyModel):
             return None
         typical = scale.detach().log().mean((0, 1)).exp()
         rows = max(self.train_count, 10)
-        blur = self.blur * (1 + FEW_ROWS / max(rows, 100) if self.recipe.refined else 1)
+        blur = self.blur
+        if self.recipe.refined:
+            # The scale grows to hold the blur, so one near the whole scale would grow without end.
+            blur = min(blur * (1 + FEW_ROWS / max(rows, 100)), MAX_BLUR * rows)
         return torch.randn_like(scale[0]) * (typical * blur / rows)
 
     def gaussians(self, loc: Tensor, scale: Tensor) -> Members:

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from nf_uncertainty import information, quadrature
 from nf_uncertainty.arrays import Array
-from nf_uncertainty.bijections import Affine
+from nf_uncertainty.bijections import Affine, Bijection, Chain
 from nf_uncertainty.distributions import Mixture
 from nf_uncertainty.errors import InputError, require_at_least, require_count, require_one_of
-from nf_uncertainty.flows import SplineFlow, TransformFlow
+from nf_uncertainty.flows import Elementwise, SplineFlow, TransformFlow
 from nf_uncertainty.members import Members, spread
 from nf_uncertainty.models.ensemble import Ensemble
 from nf_uncertainty.splines import SPLINES
@@ -21,6 +21,8 @@ MAX_BINS = 128
 SPLINE_DECAY = 25.0
 MAX_JOINT_OUTPUTS = 2
 LEAST_GAIN = 0.8
+KNOT_GAIN = 0.2
+GAUSSIAN_ROWS = 500
 SHORTLIST = 10
 
 
@@ -64,11 +66,17 @@ class FlowEnsemble(Ensemble):
         self.separable = not self.shares_flow and transform is None
 
     def build(self, inputs: int, outputs: int) -> None:
+        spline, bins, _, layers = self.spline_settings
+        self.flow: nn.Module | None
+        if self.recipe.tabular and outputs == 1 and self._transform[0] is None:
+            # The splines' knots then come from the features that the mean has found.
+            self.head = self.make_head(inputs, outputs, layers * spline.parameter_count(bins))
+            self.flow = None
+            return
         self.head = self.make_head(inputs, outputs, outputs * (outputs - 1) // 2)
         if self.recipe.refined and outputs <= MAX_JOINT_OUTPUTS:
             # These splines hold whole modes, and a narrower base would not reach the rare ones.
             self.widener.least_gain = LEAST_GAIN
-        self.flow: nn.Module
         if (transform := self._transform[0]) is not None:
             copies = 1 if self.shares_flow else self.member_count
             self.flow = TransformFlow(transform, copies, inputs, outputs)
@@ -78,6 +86,14 @@ class FlowEnsemble(Ensemble):
             options: dict[str, Any] = {"output_gain": 0.01, "decay": decay}
             network = partial(self.network, units=[32, 32], shared=self.shares_flow, **options)
             self.flow = SplineFlow(inputs, outputs, network, *self.spline_settings, not refined)
+
+    def bend(self, x: Tensor, extra: Tensor) -> Bijection:
+        """The map after the affine one, given the head's `extra` outputs (M, B, any)."""
+        if self.flow is not None:
+            return self.flow(x)
+        spline, bins, bound, layers = self.spline_settings
+        parts = (KNOT_GAIN * extra.mT).chunk(layers, -2)
+        return Chain(*(Elementwise(partial(spline, raw, bins, bound), len(raw)) for raw in parts))
 
     def affine(self, loc: Tensor, scale: Tensor, below_diagonal: Tensor) -> Affine:
         outputs = loc.shape[-1]
@@ -104,13 +120,18 @@ class FlowEnsemble(Ensemble):
         return rough.argsort(descending=True, stable=True)[: SHORTLIST * count]
 
     def loss(self, members: Members, y: Tensor) -> Tensor:
-        if not self.recipe.refined or y.shape[-1] <= MAX_JOINT_OUTPUTS:
+        apart = self.recipe.refined and y.shape[-1] > MAX_JOINT_OUTPUTS
+        if not apart and not self.recipe.tabular:
             return super().loss(members, y)
-        # Gradients through many sharp splines drown those that place the mean. So the affine map
-        # learns as if there were no splines, and they learn the shape of what it leaves.
         affine, *splines = members.steps
         z, log_det = affine.to_base(y if y.dim() > 2 else y[None])
         plain = members.replace(flow=()).log_prob(z)
+        if not apart:
+            # On few rows, splines would take over the mean and the scale, and fit both worse.
+            share = GAUSSIAN_ROWS / (GAUSSIAN_ROWS + self.train_count)
+            return -(log_det + members.replace(flow=splines).log_prob(z).lerp(plain, share))
+        # Gradients through many sharp splines drown those that place the mean. So the affine map
+        # learns as if there were no splines, and they learn the shape of what it leaves.
         fixed = members.replace(
             loc=members.loc.detach(), noise=members.noise.detach(), flow=splines
         )
@@ -118,7 +139,7 @@ class FlowEnsemble(Ensemble):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        splines = "flow.networks.0.weight" in checkpoint["state_dict"]
+        splines = not any(key.startswith("flow.transforms.") for key in checkpoint["state_dict"])
         if splines != (self._transform[0] is None):
             raise InputError(
                 "the checkpoint was trained with the built-in splines, not a transform"
@@ -145,12 +166,11 @@ class NflowsBase(FlowEnsemble):
         self.compare_in_base = space == "base"
 
     def members(self, x: Tensor) -> Members:
-        loc, scale, below_diagonal = self.head(x)
-        middle = loc.mean(0, keepdim=True), scale.mean(0, keepdim=True)
-        affine = self.affine(*middle, below_diagonal.mean(0, keepdim=True))
-        return Members(
-            affine.whiten(loc - affine.loc), scale / affine.scale, [affine, self.flow(x)]
-        )
+        loc, scale, extra = self.head(x)
+        middle = [each.mean(0, keepdim=True) for each in (loc, scale, extra)]
+        affine = self.affine(*middle)
+        flow = affine, self.bend(x, middle[-1])
+        return Members(affine.whiten(loc - affine.loc), scale / affine.scale, flow)
 
     def base_entropy(self, x: Array) -> Tensor:
         """The members' mean ½ log det(2πeΣ) in base space (B,): the paper's Eq. 12 with its e."""
@@ -167,12 +187,13 @@ class NflowsOut(FlowEnsemble):
     shares_flow = False
 
     def members(self, x: Tensor) -> Members:
-        affine = self.affine(*self.head(x))
+        loc, scale, extra = self.head(x)
+        affine = self.affine(loc, scale, extra)
         apart = None
         if not self.training:
             apart = spread(affine.whiten(affine.loc - affine.loc.mean(0)), 1 / affine.scale)
         zeros = torch.zeros_like(affine.loc)
-        return Members(zeros, zeros.new_ones(()), [affine, self.flow(x)], spread=apart)
+        return Members(zeros, zeros.new_ones(()), [affine, self.bend(x, extra)], spread=apart)
 
 
 class Nflows(NflowsOut):

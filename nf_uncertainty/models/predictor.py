@@ -25,7 +25,7 @@ from nf_uncertainty.limits import require_within
 from nf_uncertainty.members import Members
 from nf_uncertainty.nn import evaluating
 from nf_uncertainty.precision import require_fine, without_autocast
-from nf_uncertainty.recipes import PLAIN, RECIPES, REFINED, Recipe, RecipeName, recipe_of
+from nf_uncertainty.recipes import PLAIN, RECIPES, Recipe, RecipeName, recipe_for, recipe_of
 from nf_uncertainty.scaling import Scaler
 from nf_uncertainty.seeding import seeded
 from nf_uncertainty.widening import Widening
@@ -42,7 +42,7 @@ torch.empty(31 * 2**20, dtype=torch.uint8)
 
 
 class PredictiveModel(LightningModule, ABC):
-    """The half of `UncertaintyModel` that predicts, validates and tests."""
+    """The part of `UncertaintyModel` that predicts, validates and tests."""
 
     member_count = 1
     """M, the number of members that `members` returns."""
@@ -171,20 +171,24 @@ class PredictiveModel(LightningModule, ABC):
         self.fitted = True
         return result
 
-    def _ensure_built(self, inputs: int, outputs: int, saved: Recipe | None = None) -> None:
-        """Build once, or again if weights that were `saved` under the other recipe are coming."""
+    def _build_for(self, rows: Rows) -> None:
+        recipe = self.recipe if self.sizes else self._chosen or recipe_for(rows)
+        self._ensure_built(rows.x.shape[1], rows.y.shape[1], recipe)
+
+    def _ensure_built(self, inputs: int, outputs: int, recipe: Recipe) -> None:
+        """Build once, or again if weights that were saved under another recipe are coming."""
         if self.sizes not in (None, (inputs, outputs)):
             assert self.sizes is not None
             raise InputError(
                 f"the model has {self.sizes[0]} inputs and {self.sizes[1]} outputs, "
                 f"but got {inputs} and {outputs}"
             )
-        if self.sizes is None or saved not in (None, self.recipe):
+        if self.sizes is None or recipe != self.recipe:
             require_within(inputs=inputs, outputs=outputs)
-            self.recipe = saved or self._chosen or (REFINED if inputs > 1 else PLAIN)
+            self.recipe = recipe
             self.x_scaler, self.y_scaler = Scaler(inputs), Scaler(outputs)
             self.trend = Trend(outputs) if self.recipe.refined else None
-            self.widener = Widening(outputs, self.widening, self.recipe.refined, self.gaussian)
+            self.widener = Widening(outputs, self.widening, recipe, self.gaussian)
             self.build(inputs, outputs)
             if self.dtype == torch.float64:
                 self.double()

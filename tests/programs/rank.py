@@ -41,7 +41,7 @@ def fit(name, model, data, *callbacks, ckpt_path=None, **options):
         **options,
     )
     trainer.fit(model, data, ckpt_path=ckpt_path)
-    same = model.state_dict() | {"boost": model.weight_decay.boost, "steps": trainer.global_step}
+    same = model.state_dict() | {"boost": model.regulariser.boost, "steps": trainer.global_step}
     if isinstance(data, ArrayDataModule):
         same |= data.labelled._asdict()
     return {"same": same, "batch": batches[-1], "rows": model.train_count}
