@@ -15,7 +15,6 @@ from nf_uncertainty.bijections import Units
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.members import Members
 from nf_uncertainty.precision import without_autocast
-from nf_uncertainty.quantiles import quantiles
 
 
 class Prediction(NamedTuple):
@@ -142,7 +141,9 @@ class Mixture(Distribution):
     def summary(self, levels: Sequence[float] = ()) -> Prediction:
         """The mean, the quantiles at `levels`, and the variance split by its total law."""
         members = self.standard
-        means, variances = members.moments()
+        # Coupled outputs cost network calls for each point, so moments and quantiles share theirs.
+        nodes = None if members.flow.elementwise else members.nodes()
+        means, variances = members.moments(nodes)
         within = noise = variances.mean(0)
         if members.ignorance is not None:
             noise = torch.minimum(members.with_ignorance(None).variance.mean(0), within)
@@ -151,8 +152,13 @@ class Mixture(Distribution):
         ignorance = (means - mean).square().mean(0) + (within - noise)
         parts = torch.stack([noise + ignorance, noise, ignorance])
         std, aleatoric, epistemic = (parts.sqrt() * self.units.scale).to(self.units.outer)
-        limits = self.units.from_base(quantiles(members, levels))[0]
+        limits = self.quantiles(levels, nodes)
         return Prediction(self.units.from_base(mean)[0], std, aleatoric, epistemic, limits)
+
+    @without_autocast
+    def quantiles(self, levels: Sequence[float], nodes: Tensor | None = None) -> Tensor:
+        """Each output's quantiles (levels, B, D)."""
+        return self.units.from_base(quantiles(self.standard, levels, nodes))[0]
 
     @property
     @without_autocast

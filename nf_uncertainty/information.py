@@ -11,7 +11,7 @@ from nf_uncertainty.members import Members
 FAR = 1e15
 
 
-def between_members(members: Members, points: int = quadrature.COARSE) -> Tensor:
+def between_members(members: Members, points: int | None = None) -> Tensor:
     """The mutual information I(y; w | x) = log M - E[H(w | y, x)], shape (B,).
 
     H(w | y, x) is the entropy of the softmax over the members' log densities. Unlike total minus
@@ -19,7 +19,9 @@ def between_members(members: Members, points: int = quadrature.COARSE) -> Tensor
     """
     if len(members) == 1:
         return torch.zeros_like(members.loc[0, :, 0])
-    normal, weights = quadrature.rule(points, members.loc)
+    normal, weights = quadrature.rule(
+        points or quadrature.for_information(len(members)), members.loc
+    )
     if members.flow.steps:
         log_probs = members.log_prob(members.at(normal).unsqueeze(2))
         logits = log_probs - log_probs.amax(2, keepdim=True)

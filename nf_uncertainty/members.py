@@ -116,16 +116,24 @@ class Members(Distribution):
         return self.at(self.loc.new_empty(*sample_shape, *self.loc.shape).normal_())
 
     @without_autocast
-    def moments(self) -> tuple[Tensor, Tensor]:
-        """Each member's mean and variance (M, B, D): closed forms, or quadrature under a flow."""
+    def nodes(self) -> Tensor:
+        """The targets (points, M, B, D) that quadrature looks at."""
+        return self.at(quadrature.rule(quadrature.FINE, self.loc)[0])
+
+    def moments(self, nodes: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Each member's mean and variance (M, B, D): closed forms, or quadrature under a flow.
+
+        Args:
+            nodes: The `nodes` of members in standard units, if they are at hand.
+        """
         steps = self.flow.steps
         if steps and isinstance(units := steps[0], Units):
             mean, variance = self.replace(flow=self.steps[1:]).moments()
             return units.from_base(mean)[0], (variance * units.scale.square()).to(units.outer)
         if not steps:
             return self.loc, self.scale.square()
-        points, weights = quadrature.rule(quadrature.FINE, self.loc)
-        values, weights = self.at(points), weights[..., None]
+        values = self.nodes() if nodes is None else nodes
+        weights = quadrature.rule(quadrature.FINE, self.loc)[1][..., None]
         mean = (weights * values).sum(0)
         return mean, (weights * (values - mean).square()).sum(0)
 

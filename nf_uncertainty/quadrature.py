@@ -23,6 +23,11 @@ def for_entropy(members: int) -> int:
     return max(FINE, 2 * (1280 // members))
 
 
+def for_information(members: int) -> int:
+    """Points per member for the epistemic term. Many members share the work between them."""
+    return min(COARSE, max(8, 2 * (480 // members)))
+
+
 def rule(count: int, like: Tensor) -> tuple[Tensor, Tensor]:
     """Points (count, M, 1, D) and weights (count, M, 1) for members shaped `like` (M, B, D).
 

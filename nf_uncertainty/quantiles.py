@@ -12,11 +12,14 @@ from nf_uncertainty.members import Members
 
 HALVINGS = 26
 POINTS = 2048
-POINTS_PER_TAIL = 4
+POINTS_PER_TAIL, NODES_PER_TAIL = 4, 48
 
 
-def quantiles(members: Members, levels: Sequence[float]) -> Tensor:
-    """The quantiles (levels, B, D): by bisection where the CDF is known, else from fixed points."""
+def quantiles(members: Members, levels: Sequence[float], nodes: Tensor | None = None) -> Tensor:
+    """The quantiles (levels, B, D): by bisection where the CDF is known, else from fixed points.
+
+    Those are the given `nodes`, if enough of them lie in the tails.
+    """
     if not all(0 < level < 1 for level in levels):
         raise InputError(f"quantiles must lie strictly between 0 and 1, got {tuple(levels)}")
     if len(levels) == 0:
@@ -29,8 +32,11 @@ def quantiles(members: Members, levels: Sequence[float]) -> Tensor:
             f"a tail of {tail:.2g} needs {math.ceil(POINTS_PER_TAIL / tail)} points, and flows "
             f"with several outputs use {POINTS}: take it from `sample` instead"
         )
-    normal, _ = quadrature.rule(2 * math.ceil(POINTS / len(members) / 2), members.loc)
-    values = members.at(normal).flatten(0, 1).sort(0).values
+    if nodes is None or tail * len(nodes) * len(members) < NODES_PER_TAIL:
+        nodes = members.at(
+            quadrature.rule(2 * math.ceil(POINTS / len(members) / 2), members.loc)[0]
+        )
+    values = nodes.flatten(0, 1).sort(0).values
     return values[[int(level * len(values)) for level in levels]]
 
 

@@ -1,6 +1,7 @@
 """What is particular to single models."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 
 import numpy as np
@@ -15,6 +16,7 @@ from nf_uncertainty import GP, PNE, DeepEnsemble, MCDropout, Nflows, NflowsBase,
 from nf_uncertainty.arrays import Rows
 from nf_uncertainty.datamodules import ArrayDataModule, HeteroDataModule
 from nf_uncertainty.errors import InputError
+from nf_uncertainty.information import between_members
 from nf_uncertainty.members import Members
 from nf_uncertainty.nn import MemberMLP
 
@@ -247,3 +249,28 @@ def test_ignorance_shows_in_a_gap_and_beyond(fit, cls):
 def test_bad_settings_are_refused(cls, settings, message):
     with pytest.raises(InputError, match=message):
         cls(**settings)
+
+
+def test_threads_give_the_same_results_and_leave_torch_as_it_was(trained):
+    model, x = trained("NflowsOut"), 4 * torch.rand(1500, 1)
+    alone = model.predict(x)
+    torch.set_num_threads(2)
+    try:
+        together = model.predict(x)
+        with ThreadPoolExecutor(1) as later:
+            assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
+    finally:
+        torch.set_num_threads(1)
+    assert not together.mean.requires_grad
+    assert_close(together, alone)
+
+
+def test_many_members_keep_the_epistemic_term_with_fewer_points():
+    loc, scale = torch.randn(60, 4, 1) * torch.tensor([[0.1], [1], [3], [30]]), torch.rand(60, 4, 1)
+    members = Members(loc, scale + 0.5)
+    grid = torch.linspace(-120, 120, 24001)
+    densities = members.log_prob(grid.view(-1, 1, 1, 1)).exp()
+    entropies = [
+        torch.trapezoid(torch.special.entr(p), grid, dim=0) for p in (densities.mean(1), densities)
+    ]
+    assert_close(between_members(members), entropies[0] - entropies[1].mean(0), atol=0.01, rtol=0)

@@ -36,6 +36,7 @@ class Ensemble(UncertaintyModel):
     """
 
     head: GaussianHead
+    thread_safe = True
 
     def __init__(
         self,

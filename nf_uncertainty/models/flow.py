@@ -64,9 +64,12 @@ class FlowEnsemble(Ensemble):
         self._transform = [transform]
         self.compare_in_base = False
         self.separable = not self.shares_flow and transform is None
+        self.thread_safe = transform is None
 
     def build(self, inputs: int, outputs: int) -> None:
         spline, bins, _, layers = self.spline_settings
+        # The affine map has a matrix of outputs × outputs for each member and row.
+        self.bulk = max(1, outputs / 16)
         self.flow: nn.Module | None
         if self.recipe.tabular and outputs == 1 and self._transform[0] is None:
             # The splines' knots then come from the features that the mean has found.

@@ -28,6 +28,7 @@ from nf_uncertainty.precision import require_fine, without_autocast
 from nf_uncertainty.recipes import PLAIN, RECIPES, Recipe, RecipeName, recipe_for, recipe_of
 from nf_uncertainty.scaling import Scaler
 from nf_uncertainty.seeding import seeded
+from nf_uncertainty.threads import side_by_side
 from nf_uncertainty.widening import Widening
 
 # Chunks of about this many numbers stay in a CPU's cache. A GPU wants far larger ones.
@@ -50,6 +51,10 @@ class PredictiveModel(LightningModule, ABC):
     """Whether its members must stay Gaussians, and so get no heavy tails."""
     points = quadrature.FINE
     """Points per member and row that its moments take, which sizes the chunks."""
+    bulk = 1.0
+    """The memory that `members` itself takes for each member, row and output, in such points."""
+    thread_safe = False
+    """Whether several threads may call `members` at once in evaluation."""
 
     def __init__(self, widening: float, samples: int | None, recipe: RecipeName | None) -> None:
         super().__init__()
@@ -85,7 +90,9 @@ class PredictiveModel(LightningModule, ABC):
     def sample(self, x: Array, n: int = 1) -> Tensor:
         """`n` draws (n, B, D) for each row of x."""
         require_count(1, n=n)
-        return torch.cat(self._in_chunks(lambda p: p.rsample((n,)), n / self.member_count, x), 1)
+        return torch.cat(
+            self._in_chunks(lambda p: p.rsample((n,)), n / self.member_count, x, random=True), 1
+        )
 
     def aleatoric(self, x: Array) -> Tensor:
         """The noise (B,) in nats: the members' mean entropy, in the units of y."""
@@ -94,7 +101,9 @@ class PredictiveModel(LightningModule, ABC):
 
     def epistemic(self, x: Array) -> Tensor:
         """The ignorance (B,) in nats: total less aleatoric entropy. It has no unit."""
-        points: float = self.samples or quadrature.COARSE * self.member_count
+        points: float = (
+            self.samples or quadrature.for_information(self.member_count) * self.member_count
+        )
 
         def score(mixture: Mixture) -> Tensor:
             return mixture.epistemic(in_base=self.compare_in_base, samples=self.samples)
@@ -116,8 +125,15 @@ class PredictiveModel(LightningModule, ABC):
     def predict(self, x: Array, quantiles: Sequence[float] = (0.05, 0.95)) -> Prediction:
         """The mean, the split standard deviation and the quantiles of each output."""
         levels = torch.as_tensor(quantiles, dtype=torch.float64).flatten().tolist()
-        parts = self._in_chunks(lambda p: p.summary(levels), max(self.points, len(levels)), x)
-        return Prediction(*(torch.cat(field, -2) for field in zip(*parts, strict=True)))
+        # Bisection takes many small operations, which need far more rows at a time than moments.
+        apart = levels and self.points > 1 and self.fitted_sizes()[1] == 1
+        shared = () if apart else levels
+        parts = self._in_chunks(lambda p: p.summary(shared), max(self.points, len(levels)), x)
+        found = Prediction(*(torch.cat(field, -2) for field in zip(*parts, strict=True)))
+        if not apart:
+            return found
+        limits = self._in_chunks(lambda p: p.quantiles(levels), len(levels), x)
+        return found._replace(quantiles=torch.cat(limits, -2))
 
     def validation_step(self, batch: Sequence[Tensor], batch_idx: int) -> None:
         if self.trainer.sanity_checking or self.trainer.barebones:
@@ -236,18 +252,30 @@ class PredictiveModel(LightningModule, ABC):
 
     @without_autocast
     def _in_chunks(
-        self, function: Callable[..., Any], points: float, x: Array, *rest: Tensor
+        self,
+        function: Callable[..., Any],
+        points: float,
+        x: Array,
+        *rest: Tensor,
+        random: bool = False,
     ) -> list[Any]:
         """Apply `function` to the mixture of each chunk of x, and the same chunk of `rest`.
 
         Args:
             points: How many points `function` evaluates for each member and row.
+            random: Whether it draws random numbers, so that the chunks' order matters.
         """
         inputs, outputs = self.fitted_sizes()
         table = as_table("x", x, inputs)
-        rows = self.chunk_rows(
-            min(CHUNK / (max(points, 1) * self.member_count * outputs), MAX_CHUNK_ROWS)
-        )
-        chunks = zip(*(values.split(rows) for values in (table, *rest)), strict=True)
-        with torch.no_grad(), evaluating(self):
-            return [function(self._mixture(chunk), *others) for chunk, *others in chunks]
+        numbers = max(points, self.bulk) * self.member_count * outputs
+        rows = self.chunk_rows(min(CHUNK / numbers, MAX_CHUNK_ROWS))
+        chunks = list(zip(*(values.split(rows) for values in (table, *rest)), strict=True))
+
+        @torch.no_grad()
+        def apply(chunk: tuple[Tensor, ...]) -> Any:
+            return function(self._mixture(chunk[0]), *chunk[1:])
+
+        with evaluating(self):
+            if random or self.device.type != "cpu" or not self.thread_safe:
+                return list(map(apply, chunks))
+            return side_by_side(apply, chunks)

@@ -13,7 +13,7 @@ from nf_uncertainty.recording import dither, recording_step
 from nf_uncertainty.regulariser import Regulariser
 
 MAX_GRADIENT_NORM = 5.0
-PIECE_ROWS = 2048
+PIECE_ROWS, USUAL_MEMBERS = 2048, 5
 
 
 class TrainableModel(PredictiveModel):
@@ -41,7 +41,8 @@ class TrainableModel(PredictiveModel):
     def batch_loss(self, batch: Rows, held_out: Tensor | None = None) -> Tensor:
         """The mean loss when each member draws its own rows from `batch`, with replacement."""
         x, y = self._standard(self._dithered(batch))
-        draws, size = self.member_count if self.resamples else 1, self.chunk_rows(PIECE_ROWS)
+        draws = self.member_count if self.resamples else 1
+        size = self.chunk_rows(PIECE_ROWS / max(draws / USUAL_MEMBERS, 1) / self.bulk)
         weights = training.bootstrap_counts(draws, x)
         if held_out is not None:
             weights = weights.masked_fill(held_out, 0)

@@ -1,0 +1,36 @@
+"""Many small jobs on many cores."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+T, R = TypeVar("T"), TypeVar("R")
+MIN_JOBS = 6
+MAX_THREADS = 8
+
+
+def side_by_side(function: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
+    """`function` of each job, with one of torch's threads for each.
+
+    Operations that fit into a core's cache are too short for torch to share out well.
+    """
+    threads = torch.get_num_threads()
+    if threads == 1 or len(jobs) < MIN_JOBS:
+        return list(map(function, jobs))
+    # The first job fills any caches, and raises what all of them would.
+    first = function(jobs[0])
+    pool = ThreadPoolExecutor(min(threads, MAX_THREADS), initializer=_alone)
+    try:
+        return [first, *pool.map(function, jobs[1:])]
+    finally:
+        pool.shutdown(cancel_futures=True)
+        # The setting is per thread, but the last one made also becomes that of new threads.
+        torch.set_num_threads(threads)
+
+
+def _alone() -> None:
+    # Asking first keeps torch from later applying the process's setting to this thread.
+    torch.get_num_threads()
+    torch.set_num_threads(1)
