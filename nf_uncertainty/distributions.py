@@ -15,6 +15,7 @@ from nf_uncertainty.bijections import Units
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.members import Members
 from nf_uncertainty.precision import without_autocast
+from nf_uncertainty.quantiles import quantiles
 
 
 class Prediction(NamedTuple):
