@@ -56,6 +56,11 @@ class RMSE(RowMean):
     """The root mean squared error of the predictive mean, estimated from samples."""
 
     higher_is_better = False
+    noise: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_state("noise", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
 
     def update(self, samples: Tensor, y: Tensor) -> None:
         """Add model samples (S, B, D) and targets (B, D)."""
@@ -63,10 +68,12 @@ class RMSE(RowMean):
         mean = errors.mean(0)
         # The samples' own noise would add variance / S.
         noise = (errors - mean).square().mean(0) / (len(samples) - 1)
-        self.add(mean.square() - noise)
+        self.noise += noise.sum().to(self.device)
+        self.add(mean.square())
 
     def compute(self) -> Tensor:
-        return super().compute().clamp_min(0).sqrt()
+        # Samples too wide to show their mean must not pass for a perfect one.
+        return ((self.total - self.noise).maximum(self.total / 2) / self.count).sqrt()
 
 
 class Coverage(RowMean):

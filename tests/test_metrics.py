@@ -75,3 +75,9 @@ def test_too_few_samples_for_an_interval_are_refused():
     """MAPIE#980"""
     with pytest.raises(InputError, match="needs 1999 samples"):
         metrics.Coverage(0.999).update(torch.randn(20, 1, 1), torch.zeros(1, 1))
+
+
+def test_rmse_is_free_of_the_samples_noise_and_never_zero_for_a_wide_model():
+    y = torch.full((4000, 1), 0.5)
+    assert metrics.RMSE()(2 * torch.randn(39, 4000, 1), y) == pytest.approx(0.5, abs=0.02)
+    assert all(metrics.RMSE()(100 * torch.randn(39, 5, 1), y[:5]) > 0.5 for _ in range(10))
