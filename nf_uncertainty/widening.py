@@ -1,5 +1,6 @@
 """Making up for what trained members do not know that they do not know."""
 
+from copy import deepcopy
 from typing import NamedTuple
 
 import torch
@@ -109,7 +110,7 @@ class Widening(nn.Module):
         """
         z, expected = members.flow.to_base(y[None])[0], self._expected_gain()
         base, novelty = members.base.replace(spread=members.spread), self.novelty(x)
-        least = self.least_gain if seen is None else seen * expected
+        least = self.least_gain if seen is None else seen * self._prior_gain()
         if self.tails is not None:
             # Few rows seldom hold an outlier, so other tails have to earn their place.
             merits = []
@@ -123,11 +124,11 @@ class Widening(nn.Module):
 
     def gain_on(self, members: Members, x: Tensor, y: Tensor) -> Tensor:
         """The gain (D,) that these training rows would ask for."""
-        kept, base = self.noise_gain.clone(), members.base.replace(spread=members.spread)
-        self._match(base, torch.zeros_like(x[:, 0]), members.flow.to_base(y[None])[0], 0.0)
-        found = self.noise_gain.clone()
-        self.noise_gain.copy_(kept)
-        return found
+        probe, base = deepcopy(self), members.base.replace(spread=members.spread)
+        # An earlier fit's gain is no part of it, or each further fit would multiply by it again.
+        probe.surplus.zero_()
+        probe._match(base, torch.zeros_like(x[:, 0]), members.flow.to_base(y[None])[0], 0.0)
+        return probe.noise_gain
 
     def calibrated(self, prefix: str) -> dict[str, Tensor]:
         """The entries of the state that `calibrate` sets."""
@@ -148,9 +149,12 @@ class Widening(nn.Module):
             self.noise_gain.copy_(gain.where(self.surplus <= 0, gain.maximum(expected)))
         return self._widen(base, novelty)
 
-    def _expected_gain(self) -> Tensor:
+    def _prior_gain(self) -> Tensor:
         fitted = self.prior.fitted * self.anchors.rows.shape[1] ** 0.5
-        return (1 + self.surplus / self.rows).clamp_min((1 + fitted / self.rows) ** 2)
+        return (1 + fitted / self.rows) ** 2
+
+    def _expected_gain(self) -> Tensor:
+        return (1 + self.surplus / self.rows).clamp_min(self._prior_gain())
 
     def novelty(self, x: Tensor) -> Tensor:
         """The squared distance (B,) to the data in units of `radius`, levelling off far away."""

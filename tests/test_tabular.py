@@ -95,3 +95,11 @@ def test_a_resumed_fit_keeps_what_it_learned_about_the_noise(trainer):
 def test_batches_grow_with_the_rows(rows, size):
     (data := ArrayDataModule(torch.randn(rows), torch.randn(rows))).setup()
     assert len(next(iter(data.train_dataloader()))[0]) == size
+
+
+def test_further_fits_do_not_square_the_noise_gain(fit):
+    x = torch.randn(60, 3)
+    data = ArrayDataModule(x, x[:, 0].sin() + 0.3 * torch.randn(60))
+    model = fit(PNE(), data, max_steps=40)
+    model.widener.noise_gain.fill_(9)
+    assert 9 <= fit(model, data, max_steps=40).widener.noise_gain < 15
