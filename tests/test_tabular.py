@@ -103,3 +103,12 @@ def test_further_fits_do_not_square_the_noise_gain(fit):
     model = fit(PNE(), data, max_steps=40)
     model.widener.noise_gain.fill_(9)
     assert 9 <= fit(model, data, max_steps=40).widener.noise_gain < 15
+
+
+@pytest.mark.parametrize("make", [NflowsBase, NflowsOut])
+def test_one_member_is_unsure_far_away_however_narrow_it_is(fit, make):
+    data = ArrayDataModule(x := torch.randn(50, 3), x[:, 0].sin())
+    model = fit(make(members=1), data, max_steps=5)
+    # The last layer's biases are those of the mean, the scale and the knots.
+    model.head.network.bias.data[:, 1 - model.head.network.sizes[-1]] = -1000
+    assert model.predict(30 * torch.eye(3)).std.min() > 0.3

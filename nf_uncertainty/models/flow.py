@@ -173,7 +173,9 @@ class NflowsBase(FlowEnsemble):
         middle = [each.mean(0, keepdim=True) for each in (loc, scale, extra)]
         affine = self.affine(*middle)
         flow = affine, self.bend(x, middle[-1])
-        return Members(affine.whiten(loc - affine.loc), scale / affine.scale, flow)
+        offsets = affine.whiten(loc - affine.loc)
+        lone = spread(offsets, 1 / affine.scale) if len(loc) == 1 else None
+        return Members(offsets, scale / affine.scale, flow, spread=lone)
 
     def base_entropy(self, x: Array) -> Tensor:
         """The members' mean ½ log det(2πeΣ) in base space (B,): the paper's Eq. 12 with its e."""
