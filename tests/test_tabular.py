@@ -112,3 +112,12 @@ def test_one_member_is_unsure_far_away_however_narrow_it_is(fit, make):
     # The last layer's biases are those of the mean, the scale and the knots.
     model.head.network.bias.data[:, 1 - model.head.network.sizes[-1]] = -1000
     assert model.predict(30 * torch.eye(3)).std.min() > 0.3
+
+
+def test_an_exact_target_is_learned_without_widening_too(fit):
+    x = 2 * torch.rand(1200, 4) - 1
+    mean = (2 * x[:, 0]).sin() + x[:, 1] * x[:, 2]
+    data = ArrayDataModule(x[:1000], mean[:1000] + 0.005 * torch.randn(1000))
+    found = fit(PNE(widening=0), data, max_steps=500).predict(x[1000:], ())
+    assert (found.mean[:, 0] - mean[1000:]).square().mean().sqrt() < 0.035
+    assert found.std.mean() < 0.05

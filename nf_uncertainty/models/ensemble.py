@@ -104,7 +104,8 @@ class Ensemble(UncertaintyModel):
 
     def tune(self, optimizer: torch.optim.Optimizer, rate: float) -> None:
         super().tune(optimizer, rate)
-        if self.recipe.tabular and self.regulariser.base:
+        # Only the widening's held-out rows can tell that a target is too exact for jitter.
+        if self.recipe.tabular and self.regulariser.base and self.widening:
             self.head.network.jitter, self.head.jitter = self.regulariser.jitter(self.train_count)
 
     def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, *args: Any) -> None:
