@@ -274,3 +274,10 @@ def test_many_members_keep_the_epistemic_term_with_fewer_points():
         torch.trapezoid(torch.special.entr(p), grid, dim=0) for p in (densities.mean(1), densities)
     ]
     assert_close(between_members(members), entropies[0] - entropies[1].mean(0), atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("cls", [PNE, NflowsBase])
+def test_a_subclass_gets_threads_only_if_it_asks(cls):
+    assert cls().thread_safe
+    assert not type("Own", (cls,), {"__module__": __name__})().thread_safe
+    assert type("Own", (cls,), {"__module__": __name__, "thread_safe": True})().thread_safe

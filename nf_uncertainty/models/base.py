@@ -264,7 +264,7 @@ class UncertaintyModel(TrainableModel):
         checkpoint[checkpoints.KEY] = {
             "format": checkpoints.FORMAT,
             "class": type(self).__name__,
-            "built_in": type(self).__module__.startswith("nf_uncertainty."),
+            "built_in": self.built_in,
             "double": self.dtype == torch.float64,
             "decay_boost": self.regulariser.boost,
             "caution": self.regulariser.caution,

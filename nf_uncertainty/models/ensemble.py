@@ -36,7 +36,6 @@ class Ensemble(UncertaintyModel):
     """
 
     head: GaussianHead
-    thread_safe = True
 
     def __init__(
         self,
@@ -57,6 +56,9 @@ class Ensemble(UncertaintyModel):
         if hidden is not None and (not isinstance(hidden, Sequence) or min(hidden, default=0) < 1):
             raise InputError(f"hidden must list each layer's units, such as [64, 64]; got {hidden}")
         self.member_count, self.hidden = members, hidden
+        if self.built_in:
+            # A user's subclass may keep state in `members`, and has to vouch for itself.
+            self.thread_safe = True
         self.default_criterion = "epistemic" if members > 1 else "total"
         self.masked = members > 1 and not independent
         self.activation, self.blur, self.dithers = activation, blur, blur > 0

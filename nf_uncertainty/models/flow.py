@@ -64,7 +64,7 @@ class FlowEnsemble(Ensemble):
         self._transform = [transform]
         self.compare_in_base = False
         self.separable = not self.shares_flow and transform is None
-        self.thread_safe = transform is None
+        self.thread_safe &= transform is None
 
     def build(self, inputs: int, outputs: int) -> None:
         spline, bins, _, layers = self.spline_settings

@@ -69,6 +69,11 @@ class PredictiveModel(LightningModule, ABC):
         self.fitted = False
         self.compare_in_base = True
 
+    @property
+    def built_in(self) -> bool:
+        """Whether its class is one of this package's."""
+        return type(self).__module__.startswith("nf_uncertainty.")
+
     @abstractmethod
     def build(self, inputs: int, outputs: int) -> None:
         """Create the layers for K `inputs` and D `outputs`."""
