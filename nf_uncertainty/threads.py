@@ -17,7 +17,8 @@ def side_by_side(function: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
     Operations that fit into a core's cache are too short for torch to share out well.
     """
     threads = torch.get_num_threads()
-    if threads == 1 or len(jobs) < MIN_JOBS:
+    # Only OpenMP has a setting for each thread. torch's own pool warns of any change.
+    if threads == 1 or len(jobs) < MIN_JOBS or not torch.backends.openmp.is_available():
         return list(map(function, jobs))
     # The first job fills any caches, and raises what all of them would.
     first = function(jobs[0])

@@ -1,6 +1,7 @@
 """What is particular to single models."""
 
 import math
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 
@@ -19,6 +20,7 @@ from nf_uncertainty.errors import InputError
 from nf_uncertainty.information import between_members
 from nf_uncertainty.members import Members
 from nf_uncertainty.nn import MemberMLP
+from nf_uncertainty.threads import side_by_side
 
 X = torch.linspace(0, 4, 9)[:, None]
 flows = pytest.mark.parametrize("cls", [NflowsBase, NflowsOut])
@@ -281,3 +283,9 @@ def test_a_subclass_gets_threads_only_if_it_asks(cls):
     assert cls().thread_safe
     assert not type("Own", (cls,), {"__module__": __name__})().thread_safe
     assert type("Own", (cls,), {"__module__": __name__, "thread_safe": True})().thread_safe
+
+
+def test_no_threads_start_without_openmp(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(torch.backends.openmp, "is_available", lambda: False)
+    assert set(side_by_side(lambda _: threading.get_ident(), range(9))) == {threading.get_ident()}
