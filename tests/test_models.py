@@ -289,3 +289,11 @@ def test_no_threads_start_without_openmp(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     monkeypatch.setattr(torch.backends.openmp, "is_available", lambda: False)
     assert set(side_by_side(lambda _: threading.get_ident(), range(9))) == {threading.get_ident()}
+
+
+def test_the_gp_solves_once_for_moments_and_quantiles(fit):
+    model, calls = fit(GP(), ArrayDataModule(X, X.sin()), max_steps=1), []
+    members = model.members
+    model.members = lambda x: calls.append(len(x)) or members(x)
+    model.predict(X)
+    assert calls == [len(X)]

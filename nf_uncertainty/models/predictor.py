@@ -131,7 +131,7 @@ class PredictiveModel(LightningModule, ABC):
         """The mean, the split standard deviation and the quantiles of each output."""
         levels = torch.as_tensor(quantiles, dtype=torch.float64).flatten().tolist()
         # Bisection takes many small operations, which need far more rows at a time than moments.
-        apart = levels and self.points > 1 and self.fitted_sizes()[1] == 1
+        apart = levels and not self.gaussian and self.fitted_sizes()[1] == 1
         shared = () if apart else levels
         parts = self._in_chunks(lambda p: p.summary(shared), max(self.points, len(levels)), x)
         found = Prediction(*(torch.cat(field, -2) for field in zip(*parts, strict=True)))
