@@ -115,11 +115,11 @@ class Members(Distribution):
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self.at(self.loc.new_empty(*sample_shape, *self.loc.shape).normal_())
 
-    @without_autocast
     def nodes(self) -> Tensor:
         """The targets (points, M, B, D) that quadrature looks at."""
         return self.at(quadrature.rule(quadrature.FINE, self.loc)[0])
 
+    @without_autocast
     def moments(self, nodes: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Each member's mean and variance (M, B, D): closed forms, or quadrature under a flow.
 
