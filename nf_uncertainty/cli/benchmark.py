@@ -3,16 +3,13 @@
 import argparse
 from itertools import product
 from pathlib import Path
-from typing import NoReturn
 
 from nf_uncertainty.cli import benchmark_fit, benchmark_paper
-from nf_uncertainty.cli.options import NAMES
+from nf_uncertainty.cli.options import NAMES, SHOWN, PlainParser
 from nf_uncertainty.errors import InputError, require_count, require_one_of
 from nf_uncertainty.study import tables
 from nf_uncertainty.study.grid import Grid, Row, exit_if_failed
 from nf_uncertainty.study.runs import DEFAULT, FLOWS, TASKS, Run, split_settings
-
-SHOWN = "kl", "kl_exact", "energy", "log_lik", "rmse", "coverage"
 
 
 def run(args: list[str]) -> None:
@@ -34,13 +31,8 @@ def run(args: list[str]) -> None:
     exit_if_failed(failed)
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(message)
-
-
 def _parse(args: list[str]) -> argparse.Namespace:
-    parser = _Parser(
+    parser = PlainParser(
         "nf-uncertainty benchmark",
         description="Run active learning for each task, model, criterion and seed, into one CSV.",
         epilog="--config, --model.NAME, --data.NAME and --active.NAME apply to every run, as in "

@@ -1,4 +1,4 @@
-"""What the commands for tables share. It imports no torch, so their help and refusals are quick."""
+"""What the commands share. It imports no torch, so their help and refusals are quick."""
 
 import argparse
 import re
@@ -12,9 +12,18 @@ OPTION = re.compile(
     r"`(targets|inputs|ignore|categories|na_values|sheet|decimal|day_first|check_codes|test"
     r"|candidates|ranges|maximize|minimize|samples|n)`"
 )
+SHOWN = "kl", "kl_exact", "energy", "log_lik", "rmse", "coverage"
+"""The metrics that a command prints."""
 
 
-class TableParser(argparse.ArgumentParser):
+class PlainParser(argparse.ArgumentParser):
+    """A parser that refuses as the rest of the package does."""
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message)
+
+
+class TableParser(PlainParser):
     """A parser with the options that say how to read a file."""
 
     def __init__(self, command: str, description: str, epilog: str | None = None) -> None:
@@ -26,9 +35,6 @@ class TableParser(argparse.ArgumentParser):
         group.add_argument("--sheet", help="The workbook's sheet.")
         group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','.")
         group.add_argument("--day_first", type=boolean, help="true if 01/02/2024 is in February.")
-
-    def error(self, message: str) -> NoReturn:
-        raise InputError(message)
 
 
 class _Names(argparse.Action):

@@ -14,13 +14,11 @@ from torch import Tensor
 
 from nf_uncertainty.callbacks import ActiveLearning
 from nf_uncertainty.callbacks.report import TABLE_ROUNDS
-from nf_uncertainty.cli.options import aligned
+from nf_uncertainty.cli.options import SHOWN, aligned
 from nf_uncertainty.datamodules import TableDataModule
 from nf_uncertainty.evaluation import evaluate
 from nf_uncertainty.files import write_csv
 from nf_uncertainty.seeding import seeded
-
-SHOWN = "round", "n_train", "kl", "kl_exact", "energy", "log_lik", "rmse", "coverage"
 
 
 def summarize_fit(trainer: Trainer, model: Any, data: Any, active: ActiveLearning | None) -> None:
@@ -37,7 +35,7 @@ def summarize_fit(trainer: Trainer, model: Any, data: Any, active: ActiveLearnin
         rows = [{"n_train": len(data.labelled.x)} | scores]
     if rows:
         print(f"\n{type(model).__name__} on {type(data).__name__.removesuffix('DataModule')}")
-        print(table(rows, [name for name in SHOWN if name in rows[0]]))
+        print(table(rows, [name for name in ("round", "n_train", *SHOWN) if name in rows[0]]))
 
 
 def show_files(trainer: Trainer) -> None:
