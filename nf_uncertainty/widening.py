@@ -104,7 +104,7 @@ class Widening(nn.Module):
         """Set `noise_gain` and `tails` by held-out rows.
 
         New rows fit worse than training rows, whatever a lucky few may show. So the gain stays
-        above that of the rows `seen`, if given.
+        above that of the rows `seen`, if given, and else above `least_gain`.
 
         Returns how many times the expected gain that took.
         """

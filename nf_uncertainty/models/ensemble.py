@@ -32,7 +32,8 @@ class Ensemble(UncertaintyModel):
         min_scale: The narrowest that a member's Gaussian gets, as a share of the target's
             standard deviation. By default the recipe's.
         blur: Training adds noise to the targets, of `blur` / rows times the usual scale.
-            It keeps a member from collapsing onto single rows. 0 also turns dithering off.
+            With several inputs it is more on few rows, up to 0.4 of that scale. It keeps a
+            member from collapsing onto single rows. 0 also turns dithering off.
     """
 
     head: GaussianHead
