@@ -6,7 +6,8 @@ from typing import TypeVar
 
 import torch
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 MIN_JOBS = 6
 MAX_THREADS = 8
 
