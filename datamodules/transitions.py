@@ -14,6 +14,8 @@ from nf_uncertainty.errors import InputError
 class DynamicsDataModule(PoolDataModule):
     """The base of data modules whose rows are transitions."""
 
+    recipe = "refined"
+    """The default of models that are built on it. Few rows may not show that they are dynamics."""
     _added: Rows | None = None
 
     def add(self, states: Array, actions: Array, next_states: Array) -> None:

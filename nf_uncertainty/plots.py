@@ -33,7 +33,7 @@ def fit(model: Predictor, train: Rows, span: Span | None = None, added: int = 0)
         span: The range of x to show. By default a little more than the data's.
         added: How many of the last training rows to mark as acquired.
     """
-    figure, (axes,) = _figure(1, (7.5, 4.4))
+    figure, (axes,) = new_figure(1, (7.5, 4.4))
     twin = _samples_and_epistemic(axes, model, _grid(train.x, span), _limits(train.y))
     start = len(train.x) - added
     _points(axes, train.take(slice(start)), INK, "starting rows" if added else "training rows")
@@ -48,7 +48,7 @@ def comparison(
     models: Mapping[str, Predictor], train: Rows, truth: TrueDistribution, span: Span
 ) -> Figure:
     """The paper's Figures 2 and 3: the truth with the inputs' density, then each model."""
-    figure, panels = _figure(len(models) + 1, (4.4, 3.3), columns=4)
+    figure, panels = new_figure(len(models) + 1, (4.4, 3.3), columns=4)
     x = _grid(train.x, span)
     samples = truth(x).sample((12,))
     limits = _limits(samples)
@@ -67,7 +67,7 @@ def members(
     model: Any, train: Rows, span: Span | None = None, truth: TrueDistribution | None = None
 ) -> Figure:
     """Each member's mean ± its noise, beside the mixture's mean ± its whole standard deviation."""
-    figure, (left, right) = _figure(2, (5.2, 4.2))
+    figure, (left, right) = new_figure(2, (5.2, 4.2))
     x = _grid(train.x, span)
     with torch.no_grad():
         each = model(x).members.with_ignorance(None)
@@ -105,7 +105,7 @@ def predicted_against_true(model: Predictor, rows: Rows, change: bool = False) -
     samples, state = model.sample(_on(model, x), 99).cpu(), x[:, : y.shape[1]] if change else 0
     y, label = y - state, "true change of y" if change else "true y"
     low, median, high = np.quantile(_numpy(samples - state), [0.05, 0.5, 0.95], 0)
-    figure, panels = _figure(min(y.shape[1], MAX_PANELS), (3.4, 3.0), columns=4)
+    figure, panels = new_figure(min(y.shape[1], MAX_PANELS), (3.4, 3.0), columns=4)
     for output, axes in enumerate(panels):
         true = y[:, output].numpy()
         axes.vlines(true, low[:, output], high[:, output], color=BLUE, alpha=0.2, linewidth=1)
@@ -121,7 +121,7 @@ def true_and_sampled(model: Predictor, truth: Truth) -> Figure:
     shown = spreads.mean(0).argsort()[-2:].sort().values.tolist()
     rows = spreads.sum(1).argsort()[torch.linspace(0, len(spreads) - 1, 8).long()]
     samples = model.sample(_on(model, truth.x[rows]), 500).cpu()
-    figure, panels = _figure(len(rows), (3.4, 3.0), columns=4)
+    figure, panels = new_figure(len(rows), (3.4, 3.0), columns=4)
     for axes, sampled, true in zip(
         panels, samples.unbind(1), truth.samples[:500, rows].unbind(1), strict=True
     ):
@@ -139,7 +139,7 @@ def acquired(x: Tensor, batches: Sequence[int]) -> Figure:
     """Where each round's rows went, for each input. The starting rows are round 0."""
     rounds = np.repeat(np.arange(len(batches) + 1), [len(x) - sum(batches), *batches])
     inputs = min(x.shape[1], MAX_PANELS)
-    figure, panels = _figure(inputs, (7.5, 4.4) if inputs == 1 else (3.4, 3.0), columns=4)
+    figure, panels = new_figure(inputs, (7.5, 4.4) if inputs == 1 else (3.4, 3.0), columns=4)
     for column, axes in enumerate(panels):
         for chosen, color in (rounds == 0, INK), (rounds > 0, ORANGE):
             axes.plot(x[:, column].numpy()[chosen], rounds[chosen], ".", color=color, markersize=4)
@@ -152,7 +152,7 @@ def rounds(history: Sequence[Mapping[str, float]]) -> Figure:
     """The main metrics against the number of labels."""
     names = [name for name in ("kl", "log_lik", "rmse") if name in history[0]]
     history = [row for row in history if names[0] in row]
-    figure, panels = _figure(len(names), (3.8, 3.2))
+    figure, panels = new_figure(len(names), (3.8, 3.2))
     for axes, name in zip(panels, names, strict=True):
         axes.plot([row["n_train"] for row in history], [row[name] for row in history], color=BLUE)
         axes.set(xlabel="labels", ylabel=name)
@@ -167,7 +167,9 @@ def save(figure: Figure, path: str | Path) -> None:
         figure.savefig(draft, format=kind)
 
 
-def _figure(count: int, size: tuple[float, float], columns: int = 3) -> tuple[Figure, list[Axes]]:
+def new_figure(
+    count: int, size: tuple[float, float], columns: int = 3
+) -> tuple[Figure, list[Axes]]:
     columns = min(columns, count)
     rows = math.ceil(count / columns)
     width, height = size

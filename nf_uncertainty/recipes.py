@@ -58,7 +58,10 @@ class default(Generic[T]):
         return self if model is None else self.compute(model)  # type: ignore[return-value]
 
 
-def recipe_for(rows: Rows) -> Recipe:
+def recipe_for(rows: Rows, data: object = None) -> Recipe:
+    """The recipe that their data module names, or else the one that suits these rows."""
+    if (name := getattr(data, "recipe", None)) in tuple(RECIPES):
+        return RECIPES[str(name)]
     if rows.x.shape[1] == 1:
         return PLAIN
     return REFINED if near_own_input(*rows).any() else TABULAR

@@ -9,20 +9,22 @@ from torch.testing import assert_close
 
 from nf_uncertainty import PNE, NflowsBase, NflowsOut, load
 from nf_uncertainty.arrays import Rows
-from nf_uncertainty.datamodules import ArrayDataModule, WetChickenDataModule
+from nf_uncertainty.datamodules import ArrayDataModule, TransitionDataModule, WetChickenDataModule
 from nf_uncertainty.recipes import REFINED, TABULAR, recipe_for
 from nf_uncertainty.schedule import Search
 
 NORMAL_ENTROPY = math.log(2 * math.pi * math.e) / 2
 
 
-def test_the_rows_choose_the_recipe():
+def test_the_rows_choose_the_recipe(fit):
     (river := WetChickenDataModule(pool_size=500, test_size=10)).setup()
     x = torch.randn(100, 4)
     assert recipe_for(river.labelled).name == "refined"
     assert recipe_for(Rows(x, x[:, 2:].sin())).name == "tabular"
     assert recipe_for(Rows(x, x[:, :1])).name == "tabular"
     assert recipe_for(Rows(x[:, :1], x)).name == "plain"
+    unclear = TransitionDataModule((x[:, :1], x[:, 1:2], x[:, 2:3]))
+    assert fit(PNE(), unclear, max_steps=1).recipe.name == "refined"
 
 
 @pytest.mark.parametrize("make", [NflowsBase, NflowsOut])

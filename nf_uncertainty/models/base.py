@@ -119,7 +119,7 @@ class UncertaintyModel(TrainableModel):
         if stage == "fit":
             self._rows = training.read_rows(self.trainer)
             self._cycle = self._resumed = None
-            self._build_for(self._rows)
+            self._build_for(self._rows, self.trainer.datamodule)  # type: ignore[attr-defined]
             self.train()
 
     def on_train_epoch_start(self) -> None:
@@ -256,7 +256,9 @@ class UncertaintyModel(TrainableModel):
             return {}
         if self.memorises:
             # The same few rows chose the weights and measured their error, which flatters.
-            self.widener.noise_gain *= 1 + SELECTION_ROWS / len(hold_out.held.x)
+            # A gain that was kept from an earlier fit allows for that already.
+            anew = self.widener.surplus <= 0
+            self.widener.noise_gain *= 1 + anew * (SELECTION_ROWS / len(hold_out.held.x))
         return {"optimism": (self.widener.noise_gain / self._gain_on(hold_out.kept)).clamp_min(1)}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

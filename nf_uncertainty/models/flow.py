@@ -77,7 +77,7 @@ class FlowEnsemble(Ensemble):
             self.flow = None
             return
         self.head = self.make_head(inputs, outputs, outputs * (outputs - 1) // 2)
-        if self.recipe.refined and outputs <= MAX_JOINT_OUTPUTS:
+        if self.recipe.name == "refined" and outputs <= MAX_JOINT_OUTPUTS:
             # These splines hold whole modes, and a narrower base would not reach the rare ones.
             self.widener.least_gain = LEAST_GAIN
         if (transform := self._transform[0]) is not None:

@@ -192,8 +192,8 @@ class PredictiveModel(LightningModule, ABC):
         self.fitted = True
         return result
 
-    def _build_for(self, rows: Rows) -> None:
-        recipe = self.recipe if self.sizes else self._chosen or recipe_for(rows)
+    def _build_for(self, rows: Rows, data: object = None) -> None:
+        recipe = self.recipe if self.sizes else self._chosen or recipe_for(rows, data)
         self._ensure_built(rows.x.shape[1], rows.y.shape[1], recipe)
 
     def _ensure_built(self, inputs: int, outputs: int, recipe: Recipe) -> None:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from nf_uncertainty.plots import BLUE, RED, _figure
+from nf_uncertainty.plots import BLUE, RED, new_figure
 from nf_uncertainty.study import tables
 from nf_uncertainty.study.grid import Row
 from nf_uncertainty.study.paper import Suite, select
@@ -38,7 +38,7 @@ def figures(suite: Suite, rows: Sequence[Row]) -> Iterator[tuple[int, Figure]]:
 
 
 def action_noise(noise: np.ndarray) -> Figure:
-    figure, (axes,) = _figure(1, (6.4, 4.0))
+    figure, (axes,) = new_figure(1, (6.4, 4.0))
     axes.hist(noise, 150, density=True, color=BLUE)
     axes.set(xlabel="added to the action", ylabel="density", title="Action noise")
     return figure
@@ -46,7 +46,7 @@ def action_noise(noise: np.ndarray) -> Figure:
 
 def _curves(rows: Sequence[Row], panels: Sequence[tuple[str, Mapping[str, Run], str]]) -> Figure:
     """Learning curves. Each panel is a title, its runs by name, and a metric."""
-    figure, (*all_axes, key) = _figure(len(panels) + 1, SIZE, 2 if len(panels) == 3 else 3)
+    figure, (*all_axes, key) = new_figure(len(panels) + 1, SIZE, 2 if len(panels) == 3 else 3)
     lines: dict[str, Line2D] = {}
     seeds: dict[str, set[int]] = {}
     for axes, (title, runs, metric) in zip(all_axes, panels, strict=True):
@@ -74,7 +74,7 @@ def _curves(rows: Sequence[Row], panels: Sequence[tuple[str, Mapping[str, Run], 
 
 
 def _entropy_error(rows: Sequence[Row]) -> Figure:
-    figure, (axes,) = _figure(1, (6.4, 4.4))
+    figure, (axes,) = new_figure(1, (6.4, 4.4))
     for name, (label, color) in ESTIMATORS.items():
         _band(axes, rows, "outputs", name, color).set_label(f"{label} ({_seeds(rows)})")
     axes.set(xscale="log", yscale="log", xlabel="dimensions", ylabel="absolute error (nats)")
