@@ -1,6 +1,6 @@
 """Whole commands on a made-up table of 8 inputs: `suggest` on 200 rows, `predict` on a million.
 
-The cases are how long it takes to import lightning, which is the yardstick, and the two commands.
+The cases are how long it takes to import lightning, which is the yardstick, and the commands.
 `predict` runs for seed 0 only.
 """
 
@@ -28,6 +28,7 @@ PREDICT = (
 PREDICTED_ROWS = {"predict-100k": 100_000, "predict-1m": 1_000_000}
 COMMANDS = {
     "import": "-c __import__('lightning')",
+    "help": f"{OURS} --help",
     "suggest": f"{OURS} suggest runs.csv --targets y --output next.csv",
 } | dict.fromkeys(PREDICTED_ROWS, PREDICT)
 
