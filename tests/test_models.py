@@ -267,6 +267,15 @@ def test_threads_give_the_same_results_and_leave_torch_as_it_was(trained):
     assert_close(together, alone)
 
 
+def test_a_gp_predicts_in_chunks_that_shrink_with_its_rows(fit):
+    model = fit(GP(), ArrayDataModule(torch.randn(2000, 1), torch.randn(2000, 2)), max_steps=1)
+    sizes, members = [], model.members
+    model.members = lambda x: sizes.append(len(x)) or members(x)
+    model.log_prob(torch.randn(600, 1), torch.randn(600, 2))
+    assert sum(sizes) == 600
+    assert max(sizes) * 2000 * 2 * 8 < 2**24
+
+
 def test_many_members_keep_the_epistemic_term_with_fewer_points():
     loc, scale = torch.randn(60, 4, 1) * torch.tensor([[0.1], [1], [3], [30]]), torch.rand(60, 4, 1)
     members = Members(loc, scale + 0.5)

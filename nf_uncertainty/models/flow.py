@@ -7,7 +7,7 @@ import torch
 from nflows.transforms import Transform
 from torch import Tensor, nn
 
-from nf_uncertainty import information, quadrature
+from nf_uncertainty import information, quadrature, quantiles
 from nf_uncertainty.arrays import Array
 from nf_uncertainty.bijections import Affine, Bijection, Chain
 from nf_uncertainty.distributions import Mixture
@@ -70,6 +70,9 @@ class FlowEnsemble(Ensemble):
         spline, bins, _, layers = self.spline_settings
         # The affine map has a matrix of outputs × outputs for each member and row.
         self.bulk = max(1, outputs / 16)
+        if outputs > 1:
+            # Quantiles take as many points from few members as from many.
+            self.points = max(quadrature.FINE, quantiles.POINTS // (2 * self.member_count))
         self.flow: nn.Module | None
         if self.recipe.tabular and outputs == 1 and self._transform[0] is None:
             # The splines' knots then come from the features that the mean has found.

@@ -11,7 +11,7 @@ from nf_uncertainty.members import HALF_LOG_TAU, Members
 from nf_uncertainty.models.base import UncertaintyModel
 from nf_uncertainty.nn import Stored
 from nf_uncertainty.precision import KeepsFloat64
-from nf_uncertainty.recipes import RecipeName
+from nf_uncertainty.recipes import RecipeName, default
 
 MAX_CELLS = 2 * 10**8
 STEP_ROWS = 512
@@ -49,6 +49,11 @@ class GP(KeepsFloat64, UncertaintyModel):
         )
         self.likelihood.double().noise = USUAL_NOISE
         rbf.lengthscale = 0.5 * inputs**0.5
+
+    @default
+    def bulk(self) -> float:  # type: ignore[override]
+        # Each row has a covariance with every training row.
+        return max(1, len(self.train_x.rows) / 4)
 
     def require_room(self, rows: int, outputs: int) -> None:
         if rows**2 * outputs > MAX_CELLS:

@@ -34,6 +34,7 @@ from nf_uncertainty.widening import Widening
 # Chunks of about this many numbers stay in a CPU's cache. A GPU wants far larger ones.
 CHUNK = 2**18
 MAX_CHUNK_ROWS = 4096
+MAX_MEMBER_ROWS = 20 * MAX_CHUNK_ROWS
 GPU_FACTOR = 32
 FAR = 1e6
 
@@ -273,7 +274,8 @@ class PredictiveModel(LightningModule, ABC):
         inputs, outputs = self.fitted_sizes()
         table = as_table("x", x, inputs)
         numbers = max(points, self.bulk) * self.member_count * outputs
-        rows = self.chunk_rows(min(CHUNK / numbers, MAX_CHUNK_ROWS))
+        most = min(MAX_CHUNK_ROWS, MAX_MEMBER_ROWS / self.member_count)
+        rows = self.chunk_rows(min(CHUNK / numbers, most))
         chunks = list(zip(*(values.split(rows) for values in (table, *rest)), strict=True))
 
         @torch.no_grad()
