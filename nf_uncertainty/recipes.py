@@ -60,8 +60,9 @@ class default(Generic[T]):
 
 def recipe_for(rows: Rows, data: object = None) -> Recipe:
     """The recipe that their data module names, or else the one that suits these rows."""
-    if (name := getattr(data, "recipe", None)) in tuple(RECIPES):
-        return RECIPES[str(name)]
+    name: Any = getattr(data, "recipe", None)
+    if name in tuple(RECIPES):
+        return RECIPES[name]
     if rows.x.shape[1] == 1:
         return PLAIN
     return REFINED if near_own_input(*rows).any() else TABULAR

@@ -119,7 +119,7 @@ class UncertaintyModel(TrainableModel):
         if stage == "fit":
             self._rows = training.read_rows(self.trainer)
             self._cycle = self._resumed = None
-            self._build_for(self._rows, self.trainer.datamodule)  # type: ignore[attr-defined]
+            self._build_for(self._rows, self.trainer.datamodule)
             self.train()
 
     def on_train_epoch_start(self) -> None:

@@ -51,7 +51,7 @@ class GP(KeepsFloat64, UncertaintyModel):
         rbf.lengthscale = 0.5 * inputs**0.5
 
     @default
-    def bulk(self) -> float:  # type: ignore[override]
+    def bulk(self) -> float:
         # Each row has a covariance with every training row.
         return max(1, len(self.train_x.rows) / 4)
 
