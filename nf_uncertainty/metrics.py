@@ -4,6 +4,7 @@ Each is a mean over rows, so its value does not depend on how the rows are batch
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -132,8 +133,8 @@ class EnergyDistance(RowMean):
         """Add model samples (m, B, D) and true samples (n, B, D)."""
         model, truth = _by_row(samples), _by_row(true)
         m, n = len(samples), len(true)
-        within_model, within_truth = _pair_sum(model), _pair_sum(truth)
-        across = _pair_sum(torch.cat([model, truth], 1)) - within_model - within_truth
+        sums = _distance_sums_1d if true.shape[-1] == 1 else _distance_sums
+        across, within_model, within_truth = sums(model, truth)
         self.add(
             2 * (across / (m * n) - within_model / (m * (m - 1)) - within_truth / (n * (n - 1)))
         )
@@ -172,10 +173,20 @@ def _nearest(truth: Tensor, model: Tensor) -> tuple[Tensor, Tensor]:
     return rho, nu
 
 
-def _pair_sum(points: Tensor) -> Tensor:
-    """The sum of distances over all pairs in each row of (B, S, D)."""
-    count = points.shape[1]
-    if points.shape[-1] == 1:
-        pairs = torch.arange(1, count, dtype=points.dtype)
-        return _sorted(points).diff(dim=1) @ (pairs * (count - pairs))
-    return torch.stack([torch.pdist(row).sum() for row in points])
+def _distance_sums(a: Tensor, b: Tensor) -> Sequence[Tensor]:
+    """For each row of (B, S, D), the sums of distances from a to b, within a and within b."""
+    # With few dimensions, these are ten times faster than torch's.
+    from scipy.spatial.distance import cdist, pdist
+
+    pairs = zip(a.numpy(), b.numpy(), strict=True)
+    sums = [(cdist(p, q).sum(), pdist(p).sum(), pdist(q).sum()) for p, q in pairs]
+    return a.new_tensor(sums).view(-1, 3).unbind(1)
+
+
+def _distance_sums_1d(a: Tensor, b: Tensor) -> Sequence[Tensor]:
+    def within(points: Tensor) -> Tensor:
+        pairs = torch.arange(1, points.shape[1], dtype=points.dtype)
+        return _sorted(points).diff(dim=1) @ (pairs * (points.shape[1] - pairs))
+
+    in_a, in_b = within(a), within(b)
+    return within(torch.cat([a, b], 1)) - in_a - in_b, in_a, in_b
