@@ -183,6 +183,19 @@ def test_one_flow_has_no_epistemic_term_but_is_unsure_far_away(trained):
     assert model.predict([6.0]).std > 5
 
 
+@pytest.mark.parametrize(("inputs", "outputs"), [(1, 1), (3, 2)])
+def test_the_gps_own_gradient_is_autograds(fit, inputs, outputs):
+    x, y = 3 + torch.randn(30, inputs).double(), torch.randn(30, outputs).double()
+    model = fit(GP(), ArrayDataModule(x, y), max_steps=3)
+    noise = model.likelihood.noise[..., None] * torch.eye(30)
+    normal = torch.distributions.MultivariateNormal(
+        model.mean(x), model.kernel(x).to_dense() + noise
+    )
+    losses = model._surprise(x, y), -normal.log_prob(y.T).sum()
+    ours, theirs = ((loss, *torch.autograd.grad(loss, list(model.parameters()))) for loss in losses)
+    torch.testing.assert_close(ours, theirs)
+
+
 @pytest.mark.parametrize("rows", [100, 1200])
 def test_gp_matches_the_closed_form(fit, rows):
     rng = np.random.default_rng(0)

@@ -70,14 +70,11 @@ class GP(KeepsFloat64, UncertaintyModel):
         """The negative log marginal likelihood per row. It is joint, so `batch` has no part."""
         x, y = self.train_x.rows, self.train_y.rows
         rows = torch.randperm(len(x), device=x.device)[:STEP_ROWS]
-        root, whitened = self._factor(x[rows], y[rows])
-        log_det = root.diagonal(dim1=1, dim2=2).log().sum()
         # Without log-normal priors, a few rows are often fitted exactly, with no noise at all.
         noise = (self.likelihood.noise / USUAL_NOISE).log()
         lengths = (self.kernel.base_kernel.lengthscale / x.shape[1] ** 0.5).log() / 2
         prior = (noise.square().sum() + lengths.square().sum()) / 2
-        evidence = (whitened.square().sum() / 2 + log_det) / len(rows) + y.shape[1] * HALF_LOG_TAU
-        return evidence + prior / len(x)
+        return self._surprise(x[rows], y[rows]) / len(rows) + prior / len(x)
 
     def members(self, x: Tensor) -> Members:
         root, whitened = self._cached_factor()
@@ -88,13 +85,35 @@ class GP(KeepsFloat64, UncertaintyModel):
         latent = (self.kernel.outputscale[:, None] - explained.square().sum(1)).clamp_min(0)
         return Members(loc.T[None], self.likelihood.noise.sqrt().T, ignorance=latent.T)
 
-    def _factor(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """L with L Lᵀ = K + σ² I, and L⁻¹ (y - mean).
+    def _surprise(self, x: Tensor, y: Tensor) -> Tensor:
+        """-log p(y | x), with the gradient of Rasmussen and Williams' Eq. 5.9.
+
+        That is twice as fast as autograd through the kernel and its Cholesky factor.
+        """
+        with torch.no_grad():
+            covariance = self.kernel(x).to_dense()
+            root, whitened = self._factor(covariance.clone(), x, y)
+            log_det = root.diagonal(dim1=1, dim2=2).log().sum()
+            value = whitened.square().sum() / 2 + log_det + y.numel() * HALF_LOG_TAU
+            alpha = torch.linalg.solve_triangular(root.mT, whitened, upper=True)
+            # The derivatives by each covariance, and by its logarithm.
+            slopes = root.cholesky_inverse().baddbmm_(alpha, alpha.mT, beta=0.5, alpha=-0.5)
+            by_noise = slopes.diagonal(dim1=1, dim2=2).sum(1, keepdim=True)
+            by_log = covariance.mul_(slopes)
+        # log k(a, b) = log scale - |a|² / 2 - |b|² / 2 + a · b, in units of the lengthscales.
+        points = (x - x.mean(0)) / self.kernel.base_kernel.lengthscale
+        own = self.kernel.outputscale.log()[:, None] - points.square().sum(2)
+        linear = (by_log.sum(2) * own).sum() + (points * (by_log @ points)).sum()
+        linear += (by_noise * self.likelihood.noise).sum() - (alpha[..., 0] * self.mean(x)).sum()
+        return value + (linear - linear.detach())
+
+    def _factor(self, covariance: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """L with L Lᵀ = K + σ² I, and L⁻¹ (y - mean). It adds σ² I to `covariance` in place.
 
         gpytorch's own solver would turn to random iterations above 800 rows.
         """
-        noise = torch.diag_embed(self.likelihood.noise.expand(-1, len(x)))
-        root, failed = torch.linalg.cholesky_ex(self.kernel(x).to_dense() + noise)
+        covariance.diagonal(dim1=1, dim2=2).add_(self.likelihood.noise)
+        root, failed = torch.linalg.cholesky_ex(covariance)
         if failed.any():
             raise DivergedError("the kernel matrix is not positive definite")
         residual = (y.T - self.mean(x))[..., None]
@@ -106,7 +125,8 @@ class GP(KeepsFloat64, UncertaintyModel):
         if cached is None or cached[0].device != key.device or not cached[0].equal(key):
             # Tensors made in inference mode could not take part in a later backward pass.
             with torch.inference_mode(False), torch.no_grad():
-                cached = self._posterior = key, *self._factor(self.train_x.rows, self.train_y.rows)
+                x, y = self.train_x.rows, self.train_y.rows
+                cached = self._posterior = key, *self._factor(self.kernel(x).to_dense(), x, y)
         return cached[1], cached[2]
 
     def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
