@@ -1,7 +1,7 @@
 """Choosing which candidates to label."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -24,12 +24,18 @@ def choose(
     """Positions of the `count` rows of x to label. Given the inputs `held`, a diverse batch."""
     if held is not None:
         return diverse(score(model, x, criterion), count, x, held)
-    if criterion != "epistemic":
-        return top(score(model, x, criterion), count)
-    shortlist, disagreement = (getattr(model, name, None) for name in ("shortlist", "disagreement"))
-    rows = torch.arange(len(x), device=x.device) if shortlist is None else shortlist(x, count)
+    rows = _shortlist(model, x, count, criterion)
+    disagreement = getattr(model, "disagreement", None) if criterion == "epistemic" else None
     tie_break = None if disagreement is None else lambda tied: disagreement(x[rows[tied]])
     return rows[top(score(model, x[rows], criterion), count, tie_break)]
+
+
+def _shortlist(model: Any, x: Tensor, count: int, criterion: Criterion) -> Tensor:
+    if criterion == "epistemic" and getattr(model, "shortlist", None):
+        return model.shortlist(x, count)
+    if criterion in ("aleatoric", "total") and getattr(model, "entropy_shortlist", None):
+        return model.entropy_shortlist(x, count, criterion == "total")
+    return torch.arange(len(x), device=x.device)
 
 
 def score(model: Predictor, x: Tensor, criterion: Criterion) -> Tensor:

@@ -150,10 +150,10 @@ class Members(Distribution):
         return self.scale.log().sum(-1) + self.loc.shape[-1] * (HALF_LOG_TAU + 0.5)
 
     @without_autocast
-    def entropy(self) -> Tensor:
+    def entropy(self, points: int | None = None) -> Tensor:
         """Each member's entropy (M, B): the base's, less the expected log |det dz/dy|."""
         if self.gaussian:
             return self.base_entropy() - self.flow.from_base(self.loc)[1]
-        normal, weights = quadrature.rule(quadrature.for_entropy(len(self)), self.loc)
+        normal, weights = quadrature.rule(points or quadrature.for_entropy(len(self)), self.loc)
         _, log_det = self.flow.from_base(self.loc.addcmul(self.scale, normal))
         return self.base_entropy() - (weights * log_det).sum(0)

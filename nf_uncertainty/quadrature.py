@@ -23,6 +23,11 @@ def for_entropy(members: int) -> int:
     return max(FINE, 2 * (1280 // members))
 
 
+def for_rough_entropy(members: int) -> int:
+    """Points per member to tell the candidates of high entropy from the rest."""
+    return max(ROUGH, 2 * (40 // members))
+
+
 def for_information(members: int) -> int:
     """Points per member for the epistemic term. Many members share the work between them."""
     return min(COARSE, max(8, 2 * (480 // members)))

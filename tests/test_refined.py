@@ -149,6 +149,15 @@ def test_the_shortlist_keeps_the_best_candidates(trained):
     assert choose(model, x, 5, "epistemic").tolist() == model.epistemic(x).topk(5).indices.tolist()
 
 
+@pytest.mark.parametrize("name", ["Nflows", "NflowsBase", "NflowsOut"])
+def test_the_entropy_shortlist_keeps_the_best_candidates(trained, name):
+    model, x = trained(name, 2), torch.randn(120, 3)
+    assert len(model.entropy_shortlist(x, 3, True)) == 30
+    noise = model.aleatoric(x)
+    for criterion, exact in ("aleatoric", noise), ("total", noise + model.epistemic(x)):
+        assert choose(model, x, 3, criterion).tolist() == exact.topk(3).indices.tolist()
+
+
 @pytest.mark.parametrize(("inputs", "recipe"), [(1, "refined"), (2, "plain"), (1, "tabular")])
 def test_a_chosen_recipe_comes_back_with_the_weights(trainer, inputs, recipe):
     x, y = torch.randn(30, inputs), torch.randn(30)

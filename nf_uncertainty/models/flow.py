@@ -1,5 +1,6 @@
 """Berry and Meger's flow ensembles, and the single flow that they are compared with."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Literal
 
@@ -114,15 +115,28 @@ class FlowEnsemble(Ensemble):
 
     def shortlist(self, x: Tensor, count: int) -> Tensor:
         """Positions of the rows among which the `count` highest `epistemic` scores should be."""
-        # Only couplings, which call a network for every point, make a first pass worth its cost.
-        if self.compare_in_base or self.samples or self.fitted_sizes()[1] == 1:
+        if self.compare_in_base or self.samples:
             return torch.arange(len(x), device=x.device)
+        return self._promising(_rough_epistemic, quadrature.ROUGH * self.member_count, x, count)
+
+    def entropy_shortlist(self, x: Tensor, count: int, total: bool) -> Tensor:
+        """As `shortlist`, for `aleatoric`, or for its sum with `epistemic` if `total`."""
+        points = quadrature.for_rough_entropy(self.member_count)
 
         def score(mixture: Mixture) -> Tensor:
-            between = information.between_members(mixture.standard, quadrature.ROUGH)
-            return between + information.within_members(mixture.standard)
+            members = mixture.standard
+            noise = members.entropy(points).mean(0) - information.within_members(members)
+            return noise + _rough_epistemic(mixture) if total else noise
 
-        rough = torch.cat(self._in_chunks(score, quadrature.ROUGH * self.member_count, x))
+        return self._promising(score, max(points, quadrature.ROUGH * self.member_count), x, count)
+
+    def _promising(
+        self, score: Callable[[Mixture], Tensor], points: int, x: Tensor, count: int
+    ) -> Tensor:
+        # Only couplings, which call a network for every point, make a first pass worth its cost.
+        if self.fitted_sizes()[1] == 1:
+            return torch.arange(len(x), device=x.device)
+        rough = torch.cat(self._in_chunks(score, points, x))
         return rough.argsort(descending=True, stable=True)[: SHORTLIST * count]
 
     def loss(self, members: Members, y: Tensor) -> Tensor:
@@ -211,3 +225,8 @@ class Nflows(NflowsOut):
         if members != 1:
             raise InputError(f"Nflows has one member, got members={members}: use NflowsOut")
         super().__init__(members=1, **kwargs)
+
+
+def _rough_epistemic(mixture: Mixture) -> Tensor:
+    between = information.between_members(mixture.standard, quadrature.ROUGH)
+    return between + information.within_members(mixture.standard)
