@@ -21,6 +21,7 @@ from nf_uncertainty.hold_out import HoldOut
 from nf_uncertainty.members import Members
 from nf_uncertainty.recording import recording_step
 from nf_uncertainty.soap import Soap
+from nf_uncertainty.training import steps_taken
 
 
 def descend(make, x, y, steps):
@@ -141,6 +142,20 @@ def test_training_restarts_when_the_rows_have_doubled_also_across_a_resume(train
     assert steps == 3 * 7 + 5
     assert [row["round"] for row in history if "rmse" in row] == [0, 1, 4, 7]
     assert history[4:] == run(7)[1][4:]
+
+
+@pytest.mark.parametrize(("size", "rounds", "kept"), [(2, 1, True), (2, 2, False), (50, 1, False)])
+def test_a_trend_is_dropped_only_where_training_starts_over(trainer, size, rounds, kept):
+    """The pool's next states are all 0. Round 2 doubles the rows; size 50 is beyond the scaling."""
+    x = torch.randn(100, 3)
+    pool = {"pool": size * torch.randn(200, 3), "oracle": lambda x: 0 * x[:, :2]}
+    data = ArrayDataModule(x, x[:, :2] + 0.5 * torch.randn(100, 2), **pool)
+    active = ActiveLearning(rounds, 80, 80, first_steps=3, steps=2, figures=False)
+    (fitter := trainer(active)).fit(model := PNE(), data)
+    (first := Trend(2)).fit(x, data.labelled.y[:100])
+    assert not first.suits(*data.labelled)
+    assert model.trend.used.tolist() == [kept] * 2
+    assert (steps_taken(fitter.optimizers[0]) > 3) == kept
 
 
 def test_the_shortlist_keeps_the_best_candidates(trained):

@@ -91,15 +91,22 @@ class UncertaintyModel(TrainableModel):
         rows = Rows(x, y).to(self.device)
         # Along one input a network cannot learn the rows by heart. With more, it needs a check.
         self._hold_out = self._set_aside(rows) if x.shape[1] > 1 and self.widening else None
-        self.adapt(rows)
+        optimizer = self.trainer.optimizers[0]
+        # One round cannot relearn what a change of scaling undoes. It waits for the next restart.
+        keep = self.memorises and training.steps_taken(optimizer) > 0
+        if keep and not self._scalers_suit(rows):
+            # These rows cannot wait. Without its past, the optimizer takes large steps again.
+            keep = False
+            optimizer.state.clear()
+        self.adapt(rows, keep_scaling=keep)
         steps = self.trainer.num_training_batches / self.trainer.accumulate_grad_batches
         self._cycle = Cycle(self.global_step, math.ceil(steps))
 
-    def adapt(self, rows: Rows) -> None:
+    def adapt(self, rows: Rows, keep_scaling: bool = False) -> None:
         """Take the sizes, the scaling and the reach of the data from the training rows."""
         self._build_for(rows)
         rows = rows.to(self.device)
-        if not self._scaling_suits(rows):
+        if not keep_scaling and not self._scaling_suits(rows):
             self.rescale(rows)
         self._note_step(rows)
         self.observe(*self._standard(self._hold_out.kept if self._hold_out else rows))

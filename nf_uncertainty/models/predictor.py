@@ -228,8 +228,9 @@ class PredictiveModel(LightningModule, ABC):
 
     def _scaling_suits(self, rows: Rows) -> bool:
         """Whether a refined model can keep it. Even a slight change spoils a precise fit."""
-        if self.trend is None or not self.trend.suits(*rows):
-            return False
+        return self.trend is not None and self.trend.suits(*rows) and self._scalers_suit(rows)
+
+    def _scalers_suit(self, rows: Rows) -> bool:
         return self.x_scaler.suits(rows.x) and self.y_scaler.suits(rows.y, self._trend(rows.x))
 
     def _standard_x(self, x: Tensor) -> Tensor:
