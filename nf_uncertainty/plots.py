@@ -1,4 +1,4 @@
-"""Figures of fitted models. Each function returns a matplotlib `Figure`, without using pyplot."""
+"""Figures of fitted models. They are matplotlib `Figure`s, made without pyplot."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -34,14 +34,20 @@ def fit(model: Predictor, train: Rows, span: Span | None = None, added: int = 0)
         added: How many of the last training rows to mark as acquired.
     """
     figure, (axes,) = new_figure(1, (7.5, 4.4))
+    twin = draw_fit(axes, model, train, span, added)
+    handles = [*axes.get_legend_handles_labels()[0], *twin.get_lines()]
+    figure.legend(handles=handles, loc="upper center", ncols=4, frameon=False, markerscale=2)
+    return figure
+
+
+def draw_fit(axes: Axes, model: Predictor, train: Rows, span: Span | None, added: int) -> Axes:
+    """Draw `fit` into `axes`, and return the second axes, which hold the epistemic curve."""
     twin = _samples_and_epistemic(axes, model, _grid(train.x, span), _limits(train.y))
     start = len(train.x) - added
     _points(axes, train.take(slice(start)), INK, "starting rows" if added else "training rows")
     if added:
         _points(axes, train.take(slice(start, None)), ORANGE, "acquired rows")
-    handles = [*axes.get_legend_handles_labels()[0], *twin.get_lines()]
-    figure.legend(handles=handles, loc="upper center", ncols=4, frameon=False, markerscale=2)
-    return figure
+    return twin
 
 
 def comparison(

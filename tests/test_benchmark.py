@@ -17,9 +17,9 @@ from distributed import Client, LocalCluster
 
 from nf_uncertainty.cli import benchmark_fit, benchmark_probes, main
 from nf_uncertainty.files import write_csv
-from nf_uncertainty.study import paper, workers
+from nf_uncertainty.study import paper, paper_tables, workers
 from nf_uncertainty.study.grid import Grid
-from nf_uncertainty.study.runs import Run, split_settings
+from nf_uncertainty.study.runs import FLOWS, Run, split_settings
 
 TINY = (
     "--data.test_size 4 --data.pool_size 300 --active.first_steps 4 --active.steps 2 "
@@ -255,11 +255,29 @@ def test_a_partial_study_stands_beside_the_paper_with_its_seed_counts():
     assert Path("paper_report/figure_4.png").exists()
 
 
+def test_the_flow_is_chosen_on_the_tuning_seeds_alone():
+    suite, rows = paper.Suite(), []
+    for model, tuned, reported in ("NflowsBase", 2, 0.1), ("NflowsOut", 1, 0.2):
+        for run in suite.tuning("hetero")[model]:
+            rows += [[*run, 10, 200, -tuned], [*run, 100, 1100, tuned]]
+        rows.append([*suite.models("hetero")[model], 100, 1100, reported])
+    write_csv("paper.csv", [*Run._fields, "round", "n_train", "kl"], rows)
+    held = Grid(Path("paper.csv"), Run._fields).rows()
+    assert paper_tables.headline(suite, held).endswith("| Hetero, NflowsOut | 0.200 (1) | 0.3 |\n")
+    assert paper.chosen(suite, held[2:], "hetero") == FLOWS
+
+
+def test_tuning_shares_neither_seeds_nor_test_rows_with_the_study():
+    for run in paper.Suite().tuning_runs():
+        assert run.seed >= 100
+        assert run.task in paper.ONE_D or "data.buffer_seed=10" in run.settings
+
+
 def test_the_quick_suite_runs_and_reports(started):
     tiny = TINY.replace("rounds 2", "rounds 0")
     benchmark(f"--suite paper --quick --tasks hetero --models GP truth timing {tiny}")
     assert [run.model for run in started] == ["GP", "truth", "timing"]
-    assert "| hetero | 20 | " in Path("paper_quick_report/tables.md").read_text(encoding="utf-8")
+    assert "| Hetero | 20 | " in Path("paper_quick_report/tables.md").read_text(encoding="utf-8")
     assert Path("paper_quick_report/figure_7.png").exists()
 
 

@@ -26,7 +26,12 @@ def run(options: argparse.Namespace, settings: str) -> None:
         return
     runs = _chosen(suite, options)
     benchmark_fit.check(run for run in runs if run.model in paper.MODELS)
-    failed = grid.run(measure, runs, options.jobs, options.scheduler)
+    timed = [run for run in runs if run.model == paper.TIMING]
+    failed = []
+    # A run on another core would disturb a timing.
+    for part, jobs in ([run for run in runs if run not in timed], options.jobs), (timed, 1):
+        if part:
+            failed += grid.run(measure, part, jobs, options.scheduler)
     if grid.rows(runs):
         report(suite, grid, folder)
     if not options.models:
@@ -50,7 +55,7 @@ def report(suite: paper.Suite, grid: Grid, folder: Path) -> None:
     from nf_uncertainty.study import paper_figures
 
     rows = grid.rows()
-    if not any(paper.select(rows, run) for run in suite.runs([0])):
+    if not any(paper.select(rows, run) for run in [*suite.runs([0]), *suite.tuning_runs()]):
         raise InputError(f"{grid.path} holds no run of the study with these options")
     page = paper_tables.page(suite, rows)
     with atomic(folder / "tables.md") as draft:
@@ -58,8 +63,8 @@ def report(suite: paper.Suite, grid: Grid, folder: Path) -> None:
     with envs.ActionNoise(envs.make("Pendulum-v1")) as env:
         env.reset(seed=0)
         noise = np.concatenate([env.action(np.zeros(1)) for _ in range(NOISE_DRAWS)])
-    figures = {5: paper_figures.action_noise(noise)} | dict(paper_figures.figures(suite, rows))
-    for number, figure in figures.items():
+    plots.save(paper_figures.action_noise(noise), folder / "figure_5.png")
+    for number, figure in paper_figures.figures(suite, rows):
         plots.save(figure, folder / f"figure_{number}.png")
     print(f"{page}\nResults:            {grid.path}\nTables and figures: {folder}")
 
@@ -68,6 +73,8 @@ def _chosen(suite: paper.Suite, options: argparse.Namespace) -> list[Run]:
     if options.criteria:
         raise InputError("the suite chooses its own criteria: leave out --criteria")
     runs = suite.runs(options.seeds or range(1 if options.quick else SEEDS))
+    if not options.seeds and not options.quick:
+        runs = suite.tuning_runs() + runs
     known = dict.fromkeys(run.model for run in runs)
     if unknown := [name for name in options.models if name not in known]:
         raise InputError(f"the suite has no {unknown[0]}: choose from {', '.join(known)}")

@@ -13,7 +13,7 @@ from nf_uncertainty.cli import benchmark_fit
 from nf_uncertainty.distributions import Mixture
 from nf_uncertainty.evaluation import TRUTH_INPUTS, Truth, evaluate, truth_scores
 from nf_uncertainty.members import HALF_LOG_TAU, Members
-from nf_uncertainty.metrics import SampleError
+from nf_uncertainty.metrics import EnergyDistance, SampleError
 from nf_uncertainty.seeding import seeded
 from nf_uncertainty.study import paper
 from nf_uncertainty.study.runs import FLOWS, Run
@@ -59,6 +59,15 @@ def no_change(run: Run) -> Results:
     ]
 
 
+def true_gaussian(run: Run) -> Results:
+    """The `energy` of a Gaussian with each input's true mean and covariance."""
+    true = data_of(run).truth.samples[:, :TRUTH_INPUTS]
+    # Normal weights on the true deviations give exactly their covariance, also a singular one.
+    weights = torch.randn(len(true), len(true), dtype=true.dtype) / (len(true) - 1) ** 0.5
+    samples = true.mean(0) + torch.tensordot(weights, true - true.mean(0), 1)
+    return [{"energy": float(EnergyDistance()(samples, true))}]
+
+
 def timing(run: Run) -> Results:
     """Table 5: seconds to choose one batch, with our estimator and with the paper's."""
     row = {}
@@ -97,6 +106,7 @@ def entropy(run: Run) -> Results:
 PROBES: dict[str, Callable[[Run], Results]] = {
     paper.TRUTH: truth,
     paper.NO_CHANGE: no_change,
+    paper.TRUE_GAUSSIAN: true_gaussian,
     paper.TIMING: timing,
     paper.ENTROPY: entropy,
 }

@@ -5,21 +5,25 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 
+from nf_uncertainty.study import tables
 from nf_uncertainty.study.grid import Row
 from nf_uncertainty.study.runs import DEFAULT, FLOWS, TASKS, Run
 
 MODELS = *FLOWS, "Nflows", "PNE", "MCDropout", "GP", "DeepEnsemble"
 ONE_D = TASKS[:2]
 # These stand in the `model` column, for measurements that are not active learning.
-TRUTH, NO_CHANGE, TIMING, ENTROPY = "truth", "no change", "timing", "entropy"
+TRUTH, NO_CHANGE, TRUE_GAUSSIAN = "truth", "no change", "true Gaussian"
+TIMING, ENTROPY = "timing", "entropy"
+ROUNDS = "10", "25", "50", "100"
 FULL = "active.evaluate_every=10"
 QUICK = "active.evaluate_every=5 active.rounds=10"
-RECIPE_SEEDS, TIMING_SEEDS = 3, 5
+FIRST_TUNING_SEED = 100
+RECIPE_SEEDS, TIMING_SEEDS = 3, 3
 RECIPE_ROUND = 10
 
 
 class Suite:
-    """Each method but `runs` gives runs of seed 0 by their names in the tables.
+    """The study's runs. Its parts are runs of seed 0, by their names in the tables.
 
     Args:
         settings: Further options of `fit`, for every run.
@@ -35,6 +39,7 @@ class Suite:
         for place, seed in enumerate(seeds):
             rest = [run for task in TASKS for run in self.table(task).values()]
             rest += [run for model in FLOWS for run in self.criteria(model).values()]
+            rest += [run for task in TASKS for run in self.against_random(task).values()]
             rest.append(self.entropy())
             if place < TIMING_SEEDS:
                 rest += map(self.timing, TASKS)
@@ -42,6 +47,22 @@ class Suite:
                 rest += self.recipe().values()
             runs += [run._replace(seed=seed) for run in rest]
         return list(dict.fromkeys(runs))
+
+    def tuning_runs(self) -> list[Run]:
+        """The runs that decide which flow ensemble stands for each task."""
+        return [run for task in TASKS for runs in self.tuning(task).values() for run in runs]
+
+    def tuning(self, task: str) -> dict[str, list[Run]]:
+        # Wet Chicken's `kl` varies most between runs and test sets, so it gets more of both.
+        varied = task == "wet_chicken"
+        runs: dict[str, list[Run]] = {model: [] for model in FLOWS}
+        for seed in range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + (5 if varied else 3)):
+            # A dynamics task's test rows follow this seed, and not the run's.
+            rows = f"data.buffer_seed={seed if varied else FIRST_TUNING_SEED}" * (task not in ONE_D)
+            for model, own in runs.items():
+                # Without the other runs' setting for curves, no table takes these for its own.
+                own.append(Run(task, model, DEFAULT, seed, f"{self.settings} {rows}".strip()))
+        return runs
 
     def models(self, task: str) -> dict[str, Run]:
         return {model: self._run(task, model) for model in MODELS}
@@ -51,6 +72,7 @@ class Suite:
         runs = self.models(task) | {"The true distribution": self._run(task, TRUTH)}
         if task not in ONE_D:
             runs["The state does not change"] = self._run(task, NO_CHANGE)
+            runs["A Gaussian with the true moments"] = self._run(task, TRUE_GAUSSIAN)
         return runs
 
     def criteria(self, model: str) -> dict[str, Run]:
@@ -61,6 +83,10 @@ class Suite:
         if model == "NflowsBase":
             runs["epistemic, output space"] = self._run("bimodal", model, own="model.space=output")
         return runs
+
+    def against_random(self, task: str) -> dict[str, Run]:
+        criteria = {"epistemic": DEFAULT, "random": "random"}
+        return {name: self._run(task, "NflowsOut", own) for name, own in criteria.items()}
 
     def recipe(self) -> dict[str, Run]:
         own = f"model.hidden=[20] active.rounds={RECIPE_ROUND}"
@@ -84,6 +110,35 @@ def select(rows: Sequence[Row], run: Run) -> list[Row]:
     """The rows of this run under any seed."""
     wanted = {name: value for name, value in run._asdict().items() if name != "seed"}
     return [row for row in rows if wanted.items() <= row.items()]
+
+
+def at_round(rows: Sequence[Row], number: str, metric: str) -> list[float]:
+    """Each seed's value. The references have no rounds, and count for all."""
+    return tables.numbers((row for row in rows if row.get("round", "") in (number, "")), metric)
+
+
+def tuning_scores(suite: Suite, rows: Sequence[Row], task: str) -> dict[str, list[float]]:
+    """Each flow ensemble's last `kl` on the tuning seeds. Nothing, until all have run."""
+    scores = {}
+    for model, runs in suite.tuning(task).items():
+        each = [[row for row in select(rows, run) if row["seed"] == str(run.seed)] for run in runs]
+        if not all(each):
+            return {}
+        scores[model] = [float(own[-1]["kl"]) for own in each]
+    return scores
+
+
+def chosen(suite: Suite, rows: Sequence[Row], task: str) -> Sequence[str]:
+    """The flow ensemble with the lower mean of those scores. Without them, both."""
+    scores = tuning_scores(suite, rows, task)
+    return [min(scores, key=lambda model: sum(scores[model]))] if scores else FLOWS
+
+
+def best_published(metric: str, task: str, number: str) -> str:
+    """The mean of the paper's best model, as printed."""
+    cells = (published().get((metric, task, model, number)) for model in MODELS)
+    best = max if metric == "log_lik_unit" else min
+    return best((cell[0] for cell in cells if cell), key=float)
 
 
 @cache

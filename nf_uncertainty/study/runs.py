@@ -14,6 +14,7 @@ from nf_uncertainty.errors import InputError
 
 DEFAULT = "default"
 TASKS = "hetero", "bimodal", "wet_chicken", "pendulum", "hopper"
+TITLES = {task: task.replace("_", " ").title() for task in TASKS}
 FLOWS = "NflowsBase", "NflowsOut"
 SETTING = re.compile(r"--(config|data|(?:model|data|active)\.[^=]+)(?:=(.*))?", re.DOTALL)
 
