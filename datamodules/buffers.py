@@ -4,11 +4,12 @@ import hashlib
 import os
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -77,8 +78,7 @@ class Buffer:
 
     def _gather(self) -> Arrays:
         with self._make_env() as env:
-            about = f"Gathering {self.env_id}"
-            steps = tqdm(islice(self._steps(env), self.size), about, self.size, False, delay=0.5)
+            steps = _bar(islice(self._steps(env), self.size), f"Gathering {self.env_id}", self.size)
             states, actions, y, snapshots = map(np.array, zip(*steps, strict=True))
             arrays = {"x": np.hstack([states, actions], dtype=float), "y": y.astype(float)}
             if self.with_truth:
@@ -88,7 +88,7 @@ class Buffer:
                 if simulators.can_rewind(env):
                     env.reset(seed=self.seed)
                     starts = zip(snapshots[order], actions[order], strict=True)
-                    bar = tqdm(starts, "Sampling true next states", leave=False, delay=0.5)
+                    bar = _bar(starts, "Sampling true next states")
                     arrays["known"], arrays["samples"] = simulators.true_samples(env, bar)
         return arrays
 
@@ -105,6 +105,11 @@ class Buffer:
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nf-uncertainty"
+
+
+def _bar(items: Iterable[Any], about: str, total: int | None = None) -> Iterable[Any]:
+    # `disable=None` keeps it out of log files, such as that of a long benchmark.
+    return tqdm(items, about, total, leave=False, delay=0.5, disable=None)
 
 
 def _cached(path: Path, make: Callable[[], Arrays]) -> Arrays:
