@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from nf_uncertainty.study import paper_tables
+from nf_uncertainty.study.paper import Suite
+
 ROOT = Path(__file__).parents[1]
 MAPPED = "callbacks", "configs", "datamodules"
 
@@ -34,6 +37,18 @@ def test_examples_run(path, capsys):
     printed = capsys.readouterr().out
     assert printed
     assert not re.search(r"\b(nan|inf)\b", printed)
+
+
+def test_the_docs_show_the_committed_study():
+    publish = runpy.run_path(str(ROOT / "benchmarks/publish.py"))
+    for page in publish["PAGES"]:
+        text = page.read_text(encoding="utf-8")
+        assert publish["PLACE"].search(text)
+        assert publish["filled"](text) == text
+    report = ROOT / "benchmarks/results/paper_report/tables.md"
+    assert report.read_text(encoding="utf-8") == paper_tables.page(
+        Suite(), publish["RESULTS"].rows()
+    )
 
 
 def test_links_lead_somewhere():

@@ -1,7 +1,8 @@
 """The study's measurements that are not active learning. Each returns the rows of one run."""
 
-import time
+import timeit
 from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -77,9 +78,10 @@ def timing(run: Run) -> Results:
         row["candidates"] = float(len(x))
         for estimator, model.samples in ("ours", None), ("paper", samples):
             choose(model, x[:1], 1, "epistemic")
-            start = time.perf_counter()
-            choose(model, x, active.acquire, "epistemic")
-            row[f"{name.removeprefix('Nflows').lower()}_{estimator}"] = time.perf_counter() - start
+            # Short calls are repeated: the first of this size can take four times as long.
+            timer = timeit.Timer(partial(choose, model, x, active.acquire, "epistemic"))
+            calls, seconds = timer.autorange()
+            row[f"{name.removeprefix('Nflows').lower()}_{estimator}"] = seconds / calls
     return [row]
 
 

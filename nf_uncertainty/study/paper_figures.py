@@ -58,7 +58,7 @@ def _curves(rows: Sequence[Row], panels: Sequence[Panel], beside_paper: bool = F
             if own := select(rows, run):
                 drawn += own
                 lines[name] = band(axes, own, "n_train", metric, f"C{place}")
-                seeds.setdefault(name, set()).add(_seeds(own))
+                seeds.setdefault(name, set()).add(seed_count(own))
         if beside_paper:
             marks = [papers_best(axes, drawn, metric)]
         axes.set(title=title, xlabel="labels", ylabel=metric)
@@ -94,7 +94,7 @@ def papers_best(axes: Axes, rows: Sequence[Row], metric: str) -> Line2D:
 def _entropy_error(rows: Sequence[Row]) -> Figure:
     figure, (axes,) = new_figure(1, (6.4, 4.4))
     for name, (label, color) in ESTIMATORS.items():
-        band(axes, rows, "outputs", name, color).set_label(f"{label} ({_seeds(rows)})")
+        band(axes, rows, "outputs", name, color).set_label(f"{label} ({seed_count(rows)})")
     axes.set(xscale="log", yscale="log", xlabel="dimensions", ylabel="absolute error (nats)")
     axes.set_title("Error in the entropy of five Gaussian members' mixture")
     axes.legend(title=LEGEND)
@@ -113,5 +113,5 @@ def band(axes: Axes, rows: Sequence[Row], x: str, y: str, color: str) -> Line2D:
     return line
 
 
-def _seeds(rows: Sequence[Row]) -> int:
+def seed_count(rows: Sequence[Row]) -> int:
     return len({row["seed"] for row in rows})
