@@ -87,8 +87,8 @@ def papers_best(axes: Axes, rows: Sequence[Row], metric: str) -> Line2D:
     """Mark the paper's best model at each of its rounds that these rows of one task reach."""
     labels = {row["round"]: float(row["n_train"]) for row in rows if row["round"] in paper.ROUNDS}
     best = [float(paper.best_published(metric, rows[0]["task"], number)) for number in labels]
-    style = {"color": INK, "markersize": 9, "label": "the paper's best"}
-    return axes.plot(list(labels.values()), best, "*", **style)[0]
+    across = list(labels.values())
+    return axes.plot(across, best, "*", color=INK, markersize=9, label="the paper's best")[0]
 
 
 def _entropy_error(rows: Sequence[Row]) -> Figure:
