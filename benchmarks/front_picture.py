@@ -34,5 +34,6 @@ if __name__ == "__main__":
     paper_figures.papers_best(curves, own, "kl")
     curves.set(title="The error falls below the paper's", xlabel="rows", ylabel="KL divergence")
     paper_figures.logarithmic(curves)
-    curves.legend(frameon=False)
+    curves.set_ylim(0.03, 3.5)
+    curves.legend(loc="upper right", frameon=False)
     plots.save(figure, ROOT / "docs/images/front.png")
