@@ -32,18 +32,18 @@ Pendulum-v0, Hopper-v2 and its own policies, so the three dynamics tests are ali
 def page(suite: Suite, rows: Sequence[Row]) -> str:
     sections = {
         "The flow ensembles against the paper's best": headline(suite, rows),
-        "Which flow ensemble stands for a task": choice(suite, rows),
+        "Which flow ensemble stands for a task": _choice(suite, rows),
     }
     for metric, title in METRICS.items():
-        each = (by_round(f"{TITLES[t]}, `{metric}`", suite.table(t), rows, metric) for t in TASKS)
+        each = (_by_round(f"{TITLES[t]}, `{metric}`", suite.table(t), rows, metric) for t in TASKS)
         sections[title] = "".join(each)
     sections["Criteria and diverse batches on Bimodal"] = "".join(
-        by_round(f"{model}, `{metric}`", suite.criteria(model), rows, metric)
+        _by_round(f"{model}, `{metric}`", suite.criteria(model), rows, metric)
         for model in FLOWS
         for metric in ("kl", "kl_exact")
     )
     sections["NflowsOut against random choice"] = "".join(
-        by_round(f"{TITLES[task]}, `{metric}`", suite.against_random(task), rows, metric)
+        _by_round(f"{TITLES[task]}, `{metric}`", suite.against_random(task), rows, metric)
         for task in TASKS
         for metric in ("kl", "energy")
         if select(rows, suite.against_random(task)["random"])
@@ -69,7 +69,7 @@ def headline(suite: Suite, rows: Sequence[Row]) -> str:
     return tables.markdown("`kl`", lines)
 
 
-def choice(suite: Suite, rows: Sequence[Row]) -> str:
+def _choice(suite: Suite, rows: Sequence[Row]) -> str:
     lines = {
         TITLES[task]: {model: tables.counted(kl) for model, kl in scores.items()}
         | {"chosen": paper.chosen(suite, rows, task)[0]}
@@ -79,7 +79,7 @@ def choice(suite: Suite, rows: Sequence[Row]) -> str:
     return tables.markdown(f"Last `kl`, seeds from {paper.FIRST_TUNING_SEED}", lines)
 
 
-def by_round(title: str, runs: Mapping[str, Run], rows: Sequence[Row], metric: str) -> str:
+def _by_round(title: str, runs: Mapping[str, Run], rows: Sequence[Row], metric: str) -> str:
     """A line for each run that has begun, with the paper's figure in the next column."""
     own = {name: select(rows, run) for name, run in runs.items()}
     reached = {row.get("round") for of_run in own.values() for row in of_run}
