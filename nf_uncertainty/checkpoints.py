@@ -13,7 +13,7 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.files import atomic
 
-FORMAT = 3
+FORMAT = 4
 KEY = "nf_uncertainty"
 ENTRIES = {"class", "built_in", "double", "decay_boost", "search"}
 SIZES = {"x_scaler.center", "y_scaler.center"}

@@ -22,6 +22,7 @@ CALIBRATION_STEPS = 6
 TAILS = 0.2, 0.4, 0.6, 0.8
 SHARED, SHARED_GROWTH, SLIGHT_SPREAD = 0.5, 0.3, 1e-6
 FAR_TAILS = 0.7
+FLOOR_ROWS, ERROR_GROWTH, MAX_NOISE_GROWTH = 100, 0.4, 2.0
 
 
 class Prior(NamedTuple):
@@ -54,7 +55,8 @@ class Widening(nn.Module):
     more so away from the data. A multiple of that spread is added as ignorance. On the data it
     makes the variance between members their sample variance. Identical members get none.
 
-    Training rows hold no surprises, so a refined flow's base gets heavier `tails`.
+    Training rows hold no surprises, so a refined flow's base gets heavier `tails`. Gaussians must
+    stay Gaussians, and get a floor from their mean squared `error` instead.
 
     Args:
         strength: Multiplies the part that grows with the distance from the data.
@@ -65,6 +67,7 @@ class Widening(nn.Module):
     surplus: Tensor
     rows: Tensor
     tails: Tensor | None
+    error: Tensor | None
     shared_share: Tensor | None
     least_gain = 0.0
 
@@ -73,8 +76,9 @@ class Widening(nn.Module):
         # With several inputs, a new row among the old ones already has a novelty of about 1.
         self.strength, self.usual_novelty = strength, float(recipe.refined)
         self.prior = TABULAR_PRIOR if recipe.tabular else PRIOR
-        heavy = recipe.refined and not gaussian
+        heavy, floored = recipe.refined and not gaussian, recipe.refined and gaussian
         self.register_buffer("tails", torch.tensor(self.prior.tails) if heavy else None)
+        self.register_buffer("error", torch.zeros(outputs) if floored else None)
         self.register_buffer("shared_share", torch.tensor(SHARED) if recipe.tabular else None)
         self.anchors = Stored()
         self.register_buffer("radius", torch.tensor(1.0))
@@ -131,8 +135,8 @@ class Widening(nn.Module):
         return probe.noise_gain
 
     def calibrated(self, prefix: str) -> dict[str, Tensor]:
-        """The entries of the state that `calibrate` sets."""
-        found = {"noise_gain": self.noise_gain, "tails": self.tails}
+        """The entries of the state that held-out rows set."""
+        found = {"noise_gain": self.noise_gain, "tails": self.tails, "error": self.error}
         return {prefix + name: value for name, value in found.items() if value is not None}
 
     def _match(self, base: Members, novelty: Tensor, z: Tensor, least: Tensor | float) -> Members:
@@ -162,18 +166,37 @@ class Widening(nn.Module):
         return squared / (1 + squared / MAX_NOVELTY)
 
     def forward(self, members: Members, x: Tensor) -> Members:
-        return self._widen(members, self.novelty(x))
+        novelty = self.novelty(x)
+        members = self._widen(members, novelty)
+        return members if self.error is None else self._floor(members, novelty, self.error)
+
+    def _floor(self, members: Members, novelty: Tensor, error: Tensor) -> Members:
+        """A jump that the rows show in one place may also happen where none of them shows it.
+
+        One member allows for that. A floor under all would blur what the rows do show.
+        """
+        common = error * _differing(members.spread, members.noise[0].square())
+        first = members.noise[:1].square().maximum(common / (1 + self.rows / FLOOR_ROWS))
+        noise = torch.cat([first.sqrt(), members.noise[1:]])
+        ignorance = members.ignorance
+        if ignorance is not None and self.shared_share is None:
+            # Away from the data, members that share weights can agree and all be wrong.
+            # Its limit keeps them sharp in the gaps between rows that they fit exactly.
+            step = (ERROR_GROWTH * common).minimum(MAX_NOISE_GROWTH * noise.square())
+            ignorance = ignorance + self._growth(novelty) * step
+        return members.replace(noise=noise, ignorance=ignorance)
+
+    def _growth(self, novelty: Tensor) -> Tensor:
+        return self.strength * (novelty[:, None] - self.usual_novelty).clamp_min(0)
 
     def _rise(self, variance: Tensor, spread: Tensor) -> Tensor:
         """The part of the raised `variance` that training rows cannot have shown."""
         gain = self.noise_gain.maximum(self._expected_gain())
-        # Members that are identical were made so, and stand for one known distribution.
-        return variance * (1 - 1 / gain) * spread / (spread + SLIGHT_SPREAD * variance)
+        return variance * (1 - 1 / gain) * _differing(spread, variance)
 
     def _widen(self, members: Members, novelty: Tensor) -> Members:
         noise = members.noise * self.noise_gain.sqrt()
-        growth = self.strength * (novelty[:, None] - self.usual_novelty).clamp_min(0)
-        tails = self.tails
+        growth, tails = self._growth(novelty), self.tails
         if tails is not None:
             # Away from the data, even the size of the error is uncertain.
             tails = tails + (FAR_TAILS - tails).clamp_min(0) * growth / (growth + 4)
@@ -190,3 +213,8 @@ class Widening(nn.Module):
             far = (growth / MAX_NOVELTY).square() * members.spread
             noise = (noise.square() * (1 + LONE_GROWTH * growth) + far).sqrt()
         return members.replace(noise=noise, ignorance=ignorance, spread=members.spread, tails=tails)
+
+
+def _differing(spread: Tensor, variance: Tensor) -> Tensor:
+    """1, or 0 for identical members: they were made so, and stand for one known distribution."""
+    return spread / (spread + SLIGHT_SPREAD * variance)

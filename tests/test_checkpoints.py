@@ -36,7 +36,7 @@ def save(trainer):
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-@pytest.mark.parametrize("folder", ["format_1", "format_2", "format_3"])
+@pytest.mark.parametrize("folder", ["format_1", "format_2", "format_3", "format_4"])
 def test_released_formats_open_and_predict_as_they_did(folder, name):
     """Never make these files again: a change that breaks them needs a migration."""
     expected = torch.load(RELEASED / folder / "expected.pt", weights_only=True)

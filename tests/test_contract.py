@@ -115,7 +115,7 @@ def test_reload_gives_the_same_model(trainer, make, precision):
     model = make()
     trainer(max_steps=5, precision=precision).fit(model, ArrayDataModule(x, y))
     path = "lightning_logs/version_0/checkpoints/last.ckpt"
-    assert torch.load(path, weights_only=True)["nf_uncertainty"]["format"] == 3
+    assert torch.load(path, weights_only=True)["nf_uncertainty"]["format"] == 4
     loaded = load(path)
     assert type(loaded) is type(model)
     assert_close(scores(loaded, x, y), scores(model, x, y), atol=0, rtol=0)

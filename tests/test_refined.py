@@ -19,9 +19,11 @@ from nf_uncertainty.errors import InputError
 from nf_uncertainty.features import Trend
 from nf_uncertainty.hold_out import HoldOut
 from nf_uncertainty.members import Members
+from nf_uncertainty.recipes import REFINED
 from nf_uncertainty.recording import recording_step
 from nf_uncertainty.soap import Soap
 from nf_uncertainty.training import steps_taken
+from nf_uncertainty.widening import Widening
 
 
 def descend(make, x, y, steps):
@@ -67,6 +69,29 @@ def test_an_outlier_is_unlikely_but_not_absurd(fit):
     model = fit(NflowsBase(), ArrayDataModule(x[:600], y[:600]), max_steps=300)
     true = stats.t(2.5, scale=0.1).logpdf(0.1 * noise[600:])
     assert float(model.log_prob(x[600:], y[600:]).mean()) > true.mean() - 0.15
+
+
+@pytest.mark.parametrize("recipe", ["refined", "tabular"])
+def test_gaussians_stay_sharp_beside_a_jump_but_do_not_rule_it_out(fit, recipe):
+    x = torch.rand(300, 2)
+    falls = torch.rand(300) < 2 * x[:, 0] - 1
+    model = fit(PNE(recipe=recipe), ArrayDataModule(x, x[:, 1] - 5 * falls), max_steps=600)
+    safe = torch.tensor([[0.1, 0.3], [0.2, 0.7]])
+    assert model.log_prob(safe, safe[:, 1]).min() > 1
+    assert model.log_prob(safe, safe[:, 1] - 5).min() > -50
+
+
+def test_members_that_agree_are_still_unsure_far_from_the_data():
+    widening = Widening(1, 1.0, REFINED, gaussian=True)
+    widening.fit(torch.cartesian_prod(torch.arange(20.0), torch.arange(20.0)))
+    widening.error.fill_(1)
+    x = torch.tensor([[0.0, 0.0], [-10.0, 0.0]])
+    loc = torch.tensor([-0.01, 0.01]).view(2, 1, 1).expand(2, 2, 1)
+    near, far = widening(Members(loc, torch.tensor(1.0)), x).ignorance[0]
+    assert near < 0.001
+    assert far > 10
+    identical = widening(Members(0 * loc, torch.tensor(0.01)), x)
+    assert_close(identical.scale, 0.01 * widening.noise_gain.sqrt().expand_as(loc))
 
 
 def test_the_trend_is_used_only_for_targets_that_stay_close_to_their_state():

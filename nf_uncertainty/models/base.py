@@ -15,6 +15,7 @@ from nf_uncertainty.arrays import Rows
 from nf_uncertainty.errors import InputError, require_at_least
 from nf_uncertainty.features import thinned
 from nf_uncertainty.hold_out import HoldOut
+from nf_uncertainty.members import Members
 from nf_uncertainty.models.trainable import TrainableModel
 from nf_uncertainty.nn import evaluating
 from nf_uncertainty.recipes import RecipeName, default, recipe_of
@@ -244,7 +245,12 @@ class UncertaintyModel(TrainableModel):
             x, y = self._standard(self._dithered(hold_out.held))
             members = self.members(x)
             excess = self.widener.calibrate(members, x, y, seen)
-            errors = y - members.at(torch.zeros_like(y)).mean(0)
+            errors = _errors(members, y)
+            if self.widener.error is not None:
+                # The few held-out rows may lack a rare jump that the others show.
+                x, y = self._standard(Rows(*map(thinned, hold_out.kept)))
+                squares = (each.square().mean(0) for each in (errors, _errors(self.members(x), y)))
+                self.widener.error.copy_(torch.maximum(*squares))
         ranks.share_state(self.trainer, self)
         self.regulariser.respond(*ranks.first(self.trainer, (excess, errors.cpu())), self.recipe)
 
@@ -297,3 +303,7 @@ class UncertaintyModel(TrainableModel):
                 )
         self._resumed, self.regulariser.boost = header["search"], header["decay_boost"]
         self.regulariser.caution = header["caution"]
+
+
+def _errors(members: Members, y: Tensor) -> Tensor:
+    return y - members.at(torch.zeros_like(y)).mean(0)

@@ -189,6 +189,9 @@ class PredictiveModel(LightningModule, ABC):
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         inputs, outputs = (len(state_dict[f"{name}_scaler.center"]) for name in "xy")
         self._ensure_built(inputs, outputs, recipe_of(state_dict))
+        if self.widener.error is not None:
+            # Before format 4, Gaussians had no floor.
+            state_dict = {"widener.error": torch.zeros(outputs), **state_dict}
         result = super().load_state_dict(state_dict, *args, **kwargs)
         self.fitted = True
         return result
