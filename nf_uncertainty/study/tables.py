@@ -26,6 +26,9 @@ def numbers(rows: Iterable[Row], name: str) -> list[float]:
 def mean_and_std(values: Sequence[float]) -> tuple[float, float]:
     """One value has the deviation 0. Unlike in `statistics`, NaN and infinity pass through."""
     mean = sum(values) / len(values)
+    if len(set(values)) == 1:
+        # The sum's rounding would pass for a deviation.
+        mean = values[0]
     return mean, math.hypot(*(v - mean for v in values)) / math.sqrt(max(len(values) - 1, 1))
 
 
@@ -35,6 +38,8 @@ def spread(values: Sequence[float], style: str | None = None) -> str:
     Example:
         >>> spread([0.001, 0.002]), spread([107.0, 109.0]), spread([2.5])
         ('0.00150 ± 0.00071', '108.0 ± 1.4', '2.50')
+        >>> spread([-5.7e-6] * 10)
+        '-5.7e-06 ± 0'
     """
     mean, std = mean_and_std(values)
     if style is None:
