@@ -56,7 +56,7 @@ class Widening(nn.Module):
     makes the variance between members their sample variance. Identical members get none.
 
     Training rows hold no surprises, so a refined flow's base gets heavier `tails`. Gaussians must
-    stay Gaussians, and get a floor from their mean squared `error` instead.
+    stay Gaussians, and get more ignorance from their mean squared `error` instead.
 
     Args:
         strength: Multiplies the part that grows with the distance from the data.
@@ -168,23 +168,27 @@ class Widening(nn.Module):
     def forward(self, members: Members, x: Tensor) -> Members:
         novelty = self.novelty(x)
         members = self._widen(members, novelty)
-        return members if self.error is None else self._floor(members, novelty, self.error)
+        if self.error is None or len(members) == 1:
+            return members
+        return members.with_ignorance(self._guarded(members, novelty, self.error))
 
-    def _floor(self, members: Members, novelty: Tensor, error: Tensor) -> Members:
-        """A jump that the rows show in one place may also happen where none of them shows it.
+    def _guarded(self, members: Members, novelty: Tensor, error: Tensor) -> Tensor:
+        """The ignorance that allows for a jump, which may also happen where no row shows it.
 
-        One member allows for that. A floor under all would blur what the rows do show.
+        One member gets a floor. A floor under all would blur what the rows do show.
         """
-        common = error * _differing(members.spread, members.noise[0].square())
-        first = members.noise[:1].square().maximum(common / (1 + self.rows / FLOOR_ROWS))
-        noise = torch.cat([first.sqrt(), members.noise[1:]])
-        ignorance = members.ignorance
-        if ignorance is not None and self.shared_share is None:
-            # Away from the data, members that share weights can agree and all be wrong.
-            # Its limit keeps them sharp in the gaps between rows that they fit exactly.
-            step = (ERROR_GROWTH * common).minimum(MAX_NOISE_GROWTH * noise.square())
-            ignorance = ignorance + self._growth(novelty) * step
-        return members.replace(noise=noise, ignorance=ignorance)
+        assert members.ignorance is not None
+        variance = members.noise.square()
+        common = error * _differing(members.spread, variance[0])
+        first = variance[:1].maximum(common / (1 + self.rows / FLOOR_ROWS))
+        floored = torch.cat([first, variance[1:]])
+        ignorance = members.ignorance + (floored - variance)
+        if self.shared_share is not None:
+            return ignorance
+        # Away from the data, members that share weights can agree and all be wrong.
+        # The limit keeps them sharp in the gaps between rows that they fit exactly.
+        step = (ERROR_GROWTH * common).minimum(MAX_NOISE_GROWTH * floored)
+        return ignorance + self._growth(novelty) * step
 
     def _growth(self, novelty: Tensor) -> Tensor:
         return self.strength * (novelty[:, None] - self.usual_novelty).clamp_min(0)

@@ -79,6 +79,16 @@ def test_gaussians_stay_sharp_beside_a_jump_but_do_not_rule_it_out(fit, recipe):
     safe = torch.tensor([[0.1, 0.3], [0.2, 0.7]])
     assert model.log_prob(safe, safe[:, 1]).min() > 1
     assert model.log_prob(safe, safe[:, 1] - 5).min() > -50
+    # There is no noise here, so the doubt has to count as ignorance.
+    assert model.predict(safe).aleatoric_std.max() < 0.05
+
+
+def test_a_single_gaussian_is_not_blurred_by_its_errors_elsewhere():
+    widening, x = Widening(1, 1.0, REFINED, gaussian=True), torch.rand(50, 2)
+    widening.fit(x)
+    widening.error.fill_(1)
+    lone = widening(Members(torch.zeros(1, 50, 1), torch.tensor(0.01)), x)
+    assert_close(lone.scale, 0.01 * widening.noise_gain.sqrt().expand(1, 50, 1))
 
 
 def test_members_that_agree_are_still_unsure_far_from_the_data():
@@ -87,7 +97,7 @@ def test_members_that_agree_are_still_unsure_far_from_the_data():
     widening.error.fill_(1)
     x = torch.tensor([[0.0, 0.0], [-10.0, 0.0]])
     loc = torch.tensor([-0.01, 0.01]).view(2, 1, 1).expand(2, 2, 1)
-    near, far = widening(Members(loc, torch.tensor(1.0)), x).ignorance[0]
+    near, far = widening(Members(loc, torch.tensor(1.0)), x).ignorance[1]
     assert near < 0.001
     assert far > 10
     identical = widening(Members(0 * loc, torch.tensor(0.01)), x)
