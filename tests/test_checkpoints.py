@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -6,10 +7,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from nf_uncertainty import PNE, NflowsOut, load
+from nf_uncertainty import PNE, NflowsBase, NflowsOut, load
 from nf_uncertainty.callbacks import ActiveLearning
+from nf_uncertainty.cli import main
 from nf_uncertainty.datamodules import ArrayDataModule
 from nf_uncertainty.errors import InputError
+from nf_uncertainty.lab import TableModel
 from nf_uncertainty.models import BUILT_IN
 
 LAST = Path("lightning_logs/version_0/checkpoints/last.ckpt")
@@ -43,6 +46,56 @@ def test_released_formats_open_and_predict_as_they_did(folder, name):
     model, x, y = load(RELEASED / folder / f"{name}.ckpt"), expected["x"], expected["y"]
     scores = torch.stack([model.log_prob(x, y), model.aleatoric(x), model.epistemic(x)])
     assert_close(scores, expected[name], atol=1e-3, rtol=1e-3)
+
+
+def everything(model, x, y):
+    """All that a model says of each row, side by side."""
+    *moments, quantiles = model.predict(x)
+    scores = model.log_prob(x, y), model.aleatoric(x), model.epistemic(x)
+    return torch.column_stack([*scores, *moments, *quantiles]).double()
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("outputs", [1, 3])
+@pytest.mark.parametrize("recipe", ["plain", "refined", "tabular"])
+def test_format_4_predicts_as_it_did_under_each_recipe(recipe, outputs, name):
+    folder = RELEASED / f"format_4/{recipe}_{outputs}"
+    expected = torch.load(folder / "expected.pt", weights_only=True)
+    found = everything(load(folder / f"{name}.ckpt"), expected["x"], expected["y"])
+    assert_close(found, expected[name], atol=1e-3, rtol=1e-3)
+
+
+def test_a_format_4_run_goes_on_without_paying_for_a_label_twice(trainer):
+    run = Path(shutil.copytree(RELEASED / "format_4/active", "run"))
+    path, expected = run / "checkpoints/last.ckpt", torch.load(run / "expected.pt")
+    found = everything(load(path), expected["x"], expected["y"])
+    assert_close(found, expected["NflowsBase"], atol=1e-3, rtol=1e-3)
+
+    def oracle(x):
+        asked.append(len(x))
+        return x.prod(1)
+
+    asked, grid = [], torch.cartesian_prod(torch.arange(8.0), torch.arange(8.0))
+    data = ArrayDataModule(grid[::5], grid[::5].prod(1), grid + 0.5, oracle, seed=0)
+    active = ActiveLearning(4, acquire=5, first_steps=30, steps=10, figures=False)
+    trainer(active).fit(NflowsBase(hidden=[4], members=3, bins=3), data, ckpt_path=path)
+    # It was stopped in round 3, whose labels are in the ledger alone.
+    stored = np.loadtxt(run / "acquired.csv", delimiter=",", skiprows=1)
+    assert data.acquired[:15].tolist() == stored[:, 1].tolist()
+    assert (asked, len(data.acquired)) == ([5], 20)
+
+
+def test_a_format_4_table_predicts_as_it_did_and_its_replay_resumes(monkeypatch):
+    monkeypatch.chdir(shutil.copytree(RELEASED / "format_4/table", "logs/run"))
+    expected = torch.load("expected.pt", weights_only=True)
+    fitted = TableModel.load("checkpoints/last.ckpt")
+    assert fitted.inputs("runs.csv").equal(expected.pop("inputs"))
+    assert_close(fitted.predict("runs.csv"), expected, atol=1e-3, rtol=1e-3)
+    before = Path("acquired.csv").read_text(encoding="utf-8").splitlines()
+    resume = "fit --config config.yaml --ckpt_path checkpoints/last.ckpt --active.rounds 2"
+    main([*resume.split(), "--trainer.accelerator", "cpu"])
+    after = Path("acquired.csv").read_text(encoding="utf-8").splitlines()
+    assert (after[:6], len(after)) == (before, 11)
 
 
 def test_a_format_1_run_of_several_inputs_goes_on_under_its_recipe(trainer):

@@ -1,0 +1,101 @@
+# lightning.pytorch==2.6.6
+seed_everything: 0
+trainer:
+  accelerator: auto
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  precision: null
+  logger: null
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: null
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: null
+  log_every_n_steps: null
+  enable_checkpointing: null
+  enable_progress_bar: null
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: null
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  class_path: nf_uncertainty.NflowsBase
+  init_args:
+    space: base
+    spline: rational_quadratic
+    bins: 3
+    bound: 5.5
+    layers: 1
+    transform: null
+    members: 3
+    hidden:
+    - 4
+    independent: false
+    activation: silu
+    min_scale: null
+    blur: 8.0
+    lr: null
+    weight_decay: 0.015
+    anneal: true
+    widening: 1.0
+    samples: null
+    recipe: null
+data:
+  class_path: nf_uncertainty.datamodules.TableDataModule
+  init_args:
+    path: runs.csv
+    targets:
+    - yield
+    - cost
+    inputs: null
+    ignore: null
+    categories: null
+    na_values: null
+    sheet: null
+    decimal: null
+    day_first: null
+    check_codes: true
+    test: null
+    folds: null
+    n_train: 14
+    batch_size: auto
+    seed: null
+active:
+  class_path: nf_uncertainty.callbacks.ActiveLearning
+  init_args:
+    rounds: 1
+    candidates: 1000
+    acquire: 5
+    criterion: null
+    diverse: false
+    from_scratch: false
+    first_steps: 60
+    steps: 10
+    figures: false
+    evaluate_every: 1
+ckpt_path: null
+weights_only: null
