@@ -135,7 +135,7 @@ class PoolDataModule(LightningDataModule, ABC):
                 "The others are kept, and resuming goes on without those rows"
             )
 
-    def train_dataloader(self) -> "Batches":
+    def train_dataloader(self) -> Batches:
         steps = self.steps
         if steps is None:
             rows = len(self.labelled.x)
@@ -148,10 +148,10 @@ class PoolDataModule(LightningDataModule, ABC):
             return iter(())
         return self._blocks("val")
 
-    def test_dataloader(self) -> "Blocks":
+    def test_dataloader(self) -> Blocks:
         return self._blocks("test")
 
-    def predict_dataloader(self) -> "Blocks":
+    def predict_dataloader(self) -> Blocks:
         """The test rows, or the training rows if there are none."""
         return Blocks(self.splits.test or self.labelled)
 
@@ -204,7 +204,7 @@ class PoolDataModule(LightningDataModule, ABC):
         self.labelled = self.labelled.joined(Rows(self.splits.pool[numbers], y))
         self.acquired = torch.cat([self.acquired, numbers])
 
-    def _blocks(self, split: str) -> "Blocks":
+    def _blocks(self, split: str) -> Blocks:
         rows = getattr(self.splits, split)
         if rows is None:
             raise InputError(f"{type(self).__name__} has no {split} rows: give it {split}=")

@@ -116,7 +116,7 @@ def _cached(path: Path, make: Callable[[], Arrays]) -> Arrays:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return dict(archive)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+    except OSError, ValueError, EOFError, zipfile.BadZipFile:
         arrays = make()
     try:
         with atomic(path) as draft, draft.open("wb") as output:

@@ -18,13 +18,13 @@ class Rows(NamedTuple):
     x: Tensor
     y: Tensor
 
-    def take(self, index: Tensor | slice) -> "Rows":
+    def take(self, index: Tensor | slice) -> Rows:
         return Rows(self.x[index], self.y[index])
 
-    def joined(self, other: "Rows") -> "Rows":
+    def joined(self, other: Rows) -> Rows:
         return Rows(torch.cat([self.x, other.x]), torch.cat([self.y, other.y]))
 
-    def to(self, device: torch.device) -> "Rows":
+    def to(self, device: torch.device) -> Rows:
         return Rows(self.x.to(device), self.y.to(device))
 
 

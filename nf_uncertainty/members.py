@@ -67,7 +67,7 @@ class Members(Distribution):
         width = (self.scale.square() + self.loc.square()).mean(0, keepdim=True).sqrt()
         return Chain(*self.steps, Tails(width / self.tails))
 
-    def replace(self, **changes: Any) -> "Members":
+    def replace(self, **changes: Any) -> Members:
         """A copy with other values for some of the constructor's arguments."""
         own: dict[str, Any] = {"loc": self.loc, "noise": self.noise, "flow": self.steps}
         own |= {"ignorance": self.ignorance, "spread": self._spread, "tails": self.tails}
@@ -87,14 +87,14 @@ class Members(Distribution):
         return all(isinstance(step, Units) for step in self.flow.steps)
 
     @property
-    def base(self) -> "Members":
+    def base(self) -> Members:
         """The same members without their flow."""
         return self.replace(flow=(), tails=None)
 
-    def with_ignorance(self, ignorance: Tensor | None) -> "Members":
+    def with_ignorance(self, ignorance: Tensor | None) -> Members:
         return self.replace(ignorance=ignorance)
 
-    def in_units(self, units: Units) -> "Members":
+    def in_units(self, units: Units) -> Members:
         return self.replace(flow=(units, *self.steps))
 
     @without_autocast

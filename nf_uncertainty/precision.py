@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from lightning import LightningModule, Trainer
@@ -12,12 +12,10 @@ from torch import Tensor, nn
 
 from nf_uncertainty.errors import InputError
 
-P = ParamSpec("P")
-T = TypeVar("T")
 DEVICE_TYPES = "cpu", "cuda"
 
 
-def without_autocast(function: Callable[P, T]) -> Callable[P, T]:
+def without_autocast[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Make `function` ignore its caller's `torch.autocast`."""
 
     @wraps(function)

@@ -5,7 +5,7 @@ All ranks must call each of these functions, and in the same order.
 
 import pickle
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch.distributed as dist
 from lightning import Trainer
@@ -13,15 +13,13 @@ from torch import nn
 
 from nf_uncertainty.errors import InputError
 
-T = TypeVar("T")
 
-
-def first(trainer: Trainer | None, value: T) -> T:
+def first[T](trainer: Trainer | None, value: T) -> T:
     """The first rank's `value`."""
     return value if _alone(trainer) else trainer.strategy.broadcast(value)  # type: ignore[union-attr]
 
 
-def once(trainer: Trainer, function: Callable[[], T]) -> T:
+def once[T](trainer: Trainer, function: Callable[[], T]) -> T:
     """Call `function` on the first rank only. Every rank gets its result, or its exception."""
     if _alone(trainer):
         return function()
@@ -41,7 +39,7 @@ def once(trainer: Trainer, function: Callable[[], T]) -> T:
     return result
 
 
-def gather(value: T, group: Any = None) -> list[T]:
+def gather[T](value: T, group: Any = None) -> list[T]:
     """Each rank's `value`. Unlike `all_gather`, it takes tensors on the CPU with any backend."""
     values: list[Any] = [None] * dist.get_world_size(group)
     dist.all_gather_object(values, value, group)

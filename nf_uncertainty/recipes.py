@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 from nf_uncertainty.arrays import Rows
 from nf_uncertainty.features import near_own_input
 
 RecipeName = Literal["plain", "refined", "tabular"]
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ TABULAR = Recipe("tabular", lr=0.004, min_scale=1e-4, first_steps=1000, pieces=8
 RECIPES = {recipe.name: recipe for recipe in (PLAIN, REFINED, TABULAR)}
 
 
-class default(Generic[T]):
+class default[T]:
     """A property that gives way to an assigned value. The recipe is known only with the data."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:

@@ -54,9 +54,7 @@ class Search(Cycle):
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
-    def begin(
-        cls, step: int, limit: float, seed: int, fixed: int | None, recipe: Recipe
-    ) -> "Search":
+    def begin(cls, step: int, limit: float, seed: int, fixed: int | None, recipe: Recipe) -> Search:
         """Plan the first cycle. It is the only one if steps are `fixed` or `limit` is very near."""
         room = limit - step
         if fixed is None and room >= 3 * WARM_UP:

@@ -54,7 +54,9 @@ class Soap(torch.optim.Optimizer):
         # The basis settles as training goes on, and finding it costs as much as several steps.
         if step == 4 or step % (20 if step < 200 else 48) == 0:
             moments = (self._matrices(parameter, state[name]) for name in ("mean", "square"))
-            state["bases"] = list(map(_turn, state["bases"], state["covariances"], *moments))
+            state["bases"] = list(
+                map(_turn, state["bases"], state["covariances"], *moments, strict=True)
+            )
         for matrix, basis in zip(matrices, state["bases"], strict=True):
             matrix.copy_(matrix.bmm(basis))
         state["mean"].lerp_(values, 1 - MOMENTUM)

@@ -2,17 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 
-T = TypeVar("T")
-R = TypeVar("R")
 MIN_JOBS = 6
 MAX_THREADS = 8
 
 
-def side_by_side(function: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
+def side_by_side[T, R](function: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
     """`function` of each job, with one of torch's threads for each.
 
     Operations that fit into a core's cache are too short for torch to share out well.

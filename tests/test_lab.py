@@ -58,7 +58,7 @@ def fitted(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("fit"), np.random.default_rng(0)
     x, kind = rng.uniform(0, 1, 300), rng.integers(2, size=300)
     y = 10 * x + 5 * kind + rng.normal(0, 0.5, 300)
-    lines = map("{};{};{}".format, x, np.array(["a", "b"])[kind], y)
+    lines = map("{};{};{}".format, x, np.array(["a", "b"])[kind], y, strict=True)
     write(folder / "t.csv", f"x;{MARKUP};y", *lines, "0.5;<b>;-999")
     run(
         f"{FIT} --data.path {folder / 't.csv'} --data.targets [y] --data.na_values -999 "

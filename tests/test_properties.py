@@ -59,7 +59,7 @@ def fitted(fit, name, x, y, steps):
     st.booleans(),
 )
 def test_results_are_finite_and_consistent(fit, name, seed, shape, kinds, of_x, of_y, narrow):
-    x, y = map(in_units, draw(seed, shape, kinds), (of_x, of_y))
+    x, y = map(in_units, draw(seed, shape, kinds), (of_x, of_y), strict=True)
     if narrow:
         x, y = x.float(), y.float()
     # Enough steps for held-out rows and calibration.

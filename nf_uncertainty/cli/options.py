@@ -72,4 +72,4 @@ def aligned(lines: Sequence[Sequence[str]], left: int = 0) -> str:
     """Cells in columns, of which the first `left` are set flush left."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     formats = [f"{'<' if place < left else '>'}{width}" for place, width in enumerate(widths)]
-    return "\n".join("  ".join(map(format, line, formats)) for line in lines)
+    return "\n".join("  ".join(map(format, line, formats, strict=True)) for line in lines)

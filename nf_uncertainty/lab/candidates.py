@@ -85,7 +85,7 @@ def unmeasured(
     parts = [take(dataset.values, ~dataset.unlabelled & ~dataset.blank)]
     # `offer` has checked a file for codes, and a range holds none.
     on_offer = [column.parse(offered) for column in encoding.columns]
-    known = list(map(np.append, dataset.values, on_offer))
+    known = list(map(np.append, dataset.values, on_offer, strict=True))
     parts += [*(encoding.parse(_settled(t, dataset, offered), known) for t in pending), on_offer]
     values = [np.concatenate(column) for column in zip(*parts, strict=True)]
     start = len(values[0]) - len(offered)

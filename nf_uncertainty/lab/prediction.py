@@ -34,7 +34,7 @@ class TableModel:
     @classmethod
     def load(
         cls, path: str | Path, model: UncertaintyModel | None = None, check_codes: bool = True
-    ) -> "TableModel":
+    ) -> TableModel:
         """From a checkpoint. One fitted on arrays has the columns x0, x1, … and y0, y1, ….
 
         Args:
@@ -87,7 +87,7 @@ class TableModel:
                 for start in range(0, len(block), size):
                     part = take(values, slice(start, start + size))
                     numbers = self._samples(part, samples) if samples else self._summaries(part)
-                    yield from map(list.__add__, block.rows[start:], numbers.tolist())
+                    yield from map(list.__add__, block.rows[start:], numbers.tolist(), strict=False)
 
         written = write_table(output, extended(first.header, added), rows(), dialect_of(first))
         remarks = [

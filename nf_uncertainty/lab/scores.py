@@ -38,7 +38,7 @@ class Scores(NamedTuple):
     crps: Tensor
 
     @classmethod
-    def join(cls, parts: Sequence["Scores"]) -> "Scores":
+    def join(cls, parts: Sequence[Scores]) -> Scores:
         return cls(*(torch.cat(field) for field in zip(*parts, strict=True)))
 
     def summary(self) -> dict[str, Tensor]:

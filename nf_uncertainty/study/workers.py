@@ -21,7 +21,7 @@ from nf_uncertainty.errors import InputError
 
 Results = Sequence[Mapping[str, float]]
 Measure = Callable[..., Results]
-Outcomes = Generator[tuple[tuple, Results | str], None, None]
+Outcomes = Generator[tuple[tuple, Results | str]]
 
 # The threads of a Dask worker share torch's random stream, so they must take turns.
 _TURN = threading.Lock()
@@ -29,7 +29,7 @@ _TURN = threading.Lock()
 
 def cores() -> int:
     """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def on_cores(measure: Measure, runs: Sequence[tuple], jobs: int) -> Outcomes:
@@ -54,7 +54,7 @@ def on_cores(measure: Measure, runs: Sequence[tuple], jobs: int) -> Outcomes:
             for pipe in answered:
                 try:
                     outcome = pipe.recv()
-                except (EOFError, OSError):
+                except EOFError, OSError:
                     outcome = f"its process died with exit code {_end(workers.pop(pipe))}"
                 yield busy.pop(pipe), outcome
     finally:
@@ -103,7 +103,7 @@ def attempt(measure: Measure, run: tuple) -> Results | str:
     except InputError as error:
         return str(error)
     # Lightning answers SIGTERM with SystemExit.
-    except (Exception, SystemExit):
+    except Exception, SystemExit:
         return traceback.format_exc().rstrip()
 
 

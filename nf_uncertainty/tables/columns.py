@@ -52,7 +52,7 @@ class Column:
     def missing(self, values: np.ndarray) -> np.ndarray:
         return values == "" if self.kind == "category" else np.isnan(values)
 
-    def learn(self, values: np.ndarray) -> "Column":
+    def learn(self, values: np.ndarray) -> Column:
         known = np.sort(values if self.kind == "category" else values[~np.isnan(values)])
         places = ((np.arange(STAND_INS) + 0.5) / STAND_INS * len(known)).astype(int)
         stand_ins = known[places].tolist() if len(known) else [0.0] * STAND_INS

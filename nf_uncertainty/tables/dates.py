@@ -82,7 +82,7 @@ def parse_dates(table: Table, name: str, usual: bool | None = None) -> np.ndarra
             written = f"1-{written}" if MONTH_YEAR.fullmatch(written) else written
             moment = parser.parse(written, default=EPOCH, dayfirst=swap)
             return (moment - EPOCH) / timedelta(days=1)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise table.refusal(name, cell, "is not a date such as 2024-12-31") from None
 
     cells = table.column(name)

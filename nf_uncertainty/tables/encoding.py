@@ -43,11 +43,11 @@ class Encoding:
     check_codes: bool = True
 
     @classmethod
-    def of_arrays(cls, inputs: int, outputs: int) -> "Encoding":
+    def of_arrays(cls, inputs: int, outputs: int) -> Encoding:
         return cls([Column(f"x{i}") for i in range(inputs)], [f"y{i}" for i in range(outputs)])
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> "Encoding":
+    def from_plain(cls, plain: dict[str, Any]) -> Encoding:
         columns = [Column(**column) for column in plain["columns"]]
         return cls(columns, plain["targets"], plain["na_values"], plain.get("check_codes", True))
 
@@ -59,7 +59,7 @@ class Encoding:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
-    def learn(self, values: Values) -> "Encoding":
+    def learn(self, values: Values) -> Encoding:
         columns = [column.learn(own) for column, own in zip(self.columns, values, strict=True)]
         if (width := sum(len(column.levels) + 1 for column in columns)) > MAX_INPUTS:
             raise InputError(
@@ -85,11 +85,11 @@ class Encoding:
 
     def missing(self, values: Values) -> np.ndarray:
         """Which cells (B, columns) are missing."""
-        return np.column_stack(list(map(Column.missing, self.columns, values)))
+        return np.column_stack(list(map(Column.missing, self.columns, values, strict=True)))
 
     def unfamiliar(self, values: Values) -> np.ndarray:
         """Which cells (B, columns) hold what no training row did: a new category, or nothing."""
-        return np.column_stack(list(map(Column.unfamiliar, self.columns, values)))
+        return np.column_stack(list(map(Column.unfamiliar, self.columns, values, strict=True)))
 
     def encode(self, values: Values, stand_in: int | None = None) -> np.ndarray:
         """Model inputs (B, K). `stand_in` is one of `STAND_INS` ways to fill unfamiliar cells."""

@@ -89,7 +89,7 @@ class Table:
         place = self.position(name)
         return [row[place] for row in self.rows]
 
-    def take(self, chosen: np.ndarray) -> "Table":
+    def take(self, chosen: np.ndarray) -> Table:
         """The rows where the mask `chosen` holds."""
         rows, lines = list(compress(self.rows, chosen)), list(compress(self.lines, chosen))
         return replace(self, rows=rows, lines=lines)

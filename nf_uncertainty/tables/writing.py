@@ -153,7 +153,9 @@ def _parquet(path: Path, header: Row, rows: Iterator[Row]) -> None:
         with ParquetWriter(path, schema) as writer:
             for batch in chain([first], batches):
                 writer.write_batch(
-                    arrow.record_batch(list(map(as_array, batch, schema.types)), schema=schema)
+                    arrow.record_batch(
+                        list(map(as_array, batch, schema.types, strict=False)), schema=schema
+                    )
                 )
     except arrow.ArrowException as error:
         raise InputError(f"a column changes its type, so write .csv instead: {error}") from None
