@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.evaluation import Predictor
+from nf_uncertainty.evaluation import Predictor, device_of
 from nf_uncertainty.geometry import spread_out, squared_distance_to_nearest
 from nf_uncertainty.scaling import Scaler
 
@@ -21,13 +21,17 @@ SHORTLIST_SHARE = 0.03
 def choose(
     model: Predictor, x: Tensor, count: int, criterion: Criterion, held: Tensor | None = None
 ) -> Tensor:
-    """Positions of the `count` rows of x to label. Given the inputs `held`, a diverse batch."""
+    """Positions of the `count` rows of x to label. Given the inputs `held`, a diverse batch.
+
+    The rows may be on any device. The positions are on that of x.
+    """
+    home, x = x.device, x.to(device_of(model, x))
     if held is not None:
-        return diverse(score(model, x, criterion), count, x, held)
+        return diverse(score(model, x, criterion), count, x, held.to(x.device)).to(home)
     rows = _shortlist(model, x, count, criterion)
     disagreement = getattr(model, "disagreement", None) if criterion == "epistemic" else None
     tie_break = None if disagreement is None else lambda tied: disagreement(x[rows[tied]])
-    return rows[top(score(model, x[rows], criterion), count, tie_break)]
+    return rows[top(score(model, x[rows], criterion), count, tie_break)].to(home)
 
 
 def _shortlist(model: Any, x: Tensor, count: int, criterion: Criterion) -> Tensor:
@@ -43,7 +47,7 @@ def score(model: Predictor, x: Tensor, criterion: Criterion) -> Tensor:
         return torch.rand(len(x)).to(x.device)
     total = x.new_zeros(len(x))
     for name in ("aleatoric", "epistemic") if criterion == "total" else (criterion,):
-        scores = getattr(model, name)(x)
+        scores = getattr(model, name)(x.to(device_of(model, x))).to(x.device)
         if scores.shape != total.shape:
             raise InputError(f"{name} must return shape ({len(x)},), got {tuple(scores.shape)}")
         if not scores.isfinite().all():

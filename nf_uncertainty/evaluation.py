@@ -25,6 +25,11 @@ class Predictor(Protocol):
     def epistemic(self, x: Tensor, /) -> Tensor: ...
 
 
+def device_of(model: Predictor, rows: Tensor) -> torch.device:
+    """Where the model wants its rows. One that does not say gets them where they are."""
+    return getattr(model, "device", rows.device)
+
+
 @dataclass
 class Truth:
     """What a simulated task knows about some of its test inputs.
@@ -59,6 +64,7 @@ class RowScores:
         }
 
     def update(self, model: Predictor, rows: Rows) -> None:
+        rows = rows.to(device_of(model, rows.x))
         for x, y in zip(rows.x.split(BLOCK), rows.y.split(BLOCK), strict=True):
             log_prob, samples = model.log_prob(x, y), model.sample(x, ROW_SAMPLES)
             for likelihood, ranges in self.likelihoods.values():
@@ -78,7 +84,7 @@ def evaluate(
     """Every metric that these `test` rows, and what is known of their `truth`, allow."""
     rows = RowScores(train_y)
     rows.update(model, test)
-    known = truth_scores(model, truth, test.x.device) if truth else {}
+    known = truth_scores(model, truth, device_of(model, test.x)) if truth else {}
     return known | rows.compute(all_ranks=False)
 
 
@@ -98,7 +104,7 @@ def truth_scores(model: Predictor, truth: Truth, device: torch.device) -> dict[s
         log_prob = model.log_prob(x.repeat(len(y), 1), y.flatten(0, 1).to(x)).view(len(y), -1)
         exact = metrics.QuadratureKL()
         weights = weights.flatten(0, 1) / len(members)
-        exact.update(log_prob.cpu(), truth.distribution.log_prob(y), weights)
+        exact.update(log_prob.to(y.device), truth.distribution.log_prob(y), weights)
         scores["kl_exact"] = _value(exact)
     return scores | {"energy": _value(energy)}
 

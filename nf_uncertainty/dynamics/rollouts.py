@@ -43,15 +43,15 @@ def rollout(
 
     Args:
         start: States (*, D).
-        actions: Plans (H, *, A), or a policy that maps states (P, *, D), of the type of
-            `start`, to actions (P, *, A).
+        actions: Plans (H, *, A), or a policy that maps states (P, *, D), of the type and
+            on the device of `start`, to actions (P, *, A).
         horizon: The number of steps H, which a policy needs.
         uncertainty: Also score each step, which costs far more than taking it.
     """
     require_count(1, particles=particles, horizon=horizon)
     size, action_size = sizes_of(model)
     state = _vectors("start", start, size, model)
-    batch = state.shape[:-1]
+    batch, home = state.shape[:-1], start.device if isinstance(start, Tensor) else model.device
     if callable(actions):
         if horizon is None:
             raise InputError("a rollout of a policy needs a horizon")
@@ -66,7 +66,7 @@ def rollout(
     member_of_row = members.repeat_interleave(batch.numel())
     shift = torch.randn(len(member_of_row), size, device=model.device)
     for step in range(horizon):
-        action = actions(states[-1].to(state.dtype)) if callable(actions) else plans[step]
+        action = actions(states[-1].to(home, state.dtype)) if callable(actions) else plans[step]
         action = _vectors("the policy's actions", action, action_size, model)
         taken.append(action.expand(*_common(action.shape[:-1], states[0].shape[:-1]), -1))
         x = torch.cat([states[-1], taken[-1]], -1).flatten(0, -2)
