@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning import Trainer
 
-from nf_uncertainty.cli.trainer import quiet_lightning
 from nf_uncertainty.models import BUILT_IN, DeepEnsemble
+from nf_uncertainty.quiet import own_trainer, quiet_lightning
 from nf_uncertainty.study import tables
 from nf_uncertainty.study.grid import Grid, exit_if_failed
 
@@ -24,8 +23,8 @@ quiet_lightning()
 
 
 def fit(model: Any, data: Any, *callbacks: Any, **settings: Any) -> Any:
-    settings = {"accelerator": "cpu", "barebones": True} | settings
-    Trainer(callbacks=list(callbacks), **settings).fit(model, data)
+    with own_trainer(callbacks=list(callbacks), **settings) as trainer:
+        trainer.fit(model, data)
     return model
 
 

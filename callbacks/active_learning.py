@@ -226,7 +226,8 @@ class ActiveLearning(Callback):
         """The numbers and the targets of the best candidates."""
         data = self._data
         criterion = self.criterion or getattr(model, "default_criterion", "epistemic")
-        with seeded(self._seed, len(self.history), ACQUIRE, device=model.device):
+        # An oracle may take hours, and may wait for threads that sample or fit.
+        with seeded(self._seed, len(self.history), ACQUIRE, device=model.device, alone=False):
             numbers, x = data.draw(self.candidates)
             held = data.labelled.x.to(model.device) if self.diverse else None
             with torch.no_grad(), evaluating(model):

@@ -186,7 +186,8 @@ class PoolDataModule(LightningDataModule, ABC):
 
     def _start(self, seed: int) -> None:
         self.seed = int(seed)
-        with seeded(self.seed):
+        # A subclass or a policy may wait for threads that sample or fit.
+        with seeded(self.seed, alone=False):
             self.splits = self.make_splits()
         self.labelled, self.acquired = self.splits.train, torch.empty(0, dtype=torch.int64)
         self.failed, self._fingerprint = self.acquired, self.fingerprint()

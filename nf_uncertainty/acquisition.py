@@ -10,6 +10,7 @@ from nf_uncertainty.errors import InputError
 from nf_uncertainty.evaluation import Predictor, device_of
 from nf_uncertainty.geometry import spread_out, squared_distance_to_nearest
 from nf_uncertainty.scaling import Scaler
+from nf_uncertainty.seeding import turn
 
 Criterion = Literal["epistemic", "aleatoric", "total", "random"]
 TIE = 1e-3
@@ -44,7 +45,8 @@ def _shortlist(model: Any, x: Tensor, count: int, criterion: Criterion) -> Tenso
 
 def score(model: Predictor, x: Tensor, criterion: Criterion) -> Tensor:
     if criterion == "random":
-        return torch.rand(len(x)).to(x.device)
+        with turn():
+            return torch.rand(len(x)).to(x.device)
     total = x.new_zeros(len(x))
     for name in ("aleatoric", "epistemic") if criterion == "total" else (criterion,):
         scores = getattr(model, name)(x.to(device_of(model, x))).to(x.device)

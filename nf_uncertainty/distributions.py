@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 from torch.nn import functional as F
 
-from nf_uncertainty import information
+from nf_uncertainty import information, seeding
 from nf_uncertainty.bijections import Units
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.members import Members
@@ -81,15 +81,19 @@ class Mixture(Distribution):
         count, rows, outputs = members.loc.shape
         device = members.loc.device
         if members.flow.shared:
-            chosen = torch.randint(count, (samples, rows, 1), device=device).expand(-1, -1, outputs)
-            loc, scale = members.loc.gather(0, chosen), members.scale.gather(0, chosen)
-            draws = members.flow.from_base(loc.addcmul(scale, torch.randn_like(loc))[:, None])[0]
+            with seeding.turn():
+                chosen = torch.randint(count, (samples, rows, 1), device=device)
+                chosen = chosen.expand(-1, -1, outputs)
+                loc, scale = members.loc.gather(0, chosen), members.scale.gather(0, chosen)
+                normal = torch.randn_like(loc)
+            draws = members.flow.from_base(loc.addcmul(scale, normal)[:, None])[0]
         else:
             # All rows share one list of members, each row rotated by a shift of its own. Every
             # member then has to draw only a little more than its share.
-            listed = torch.randint(count, (samples, 1), device=device)
+            with seeding.turn():
+                listed = torch.randint(count, (samples, 1), device=device)
+                chosen = (listed + torch.randint(count, (rows,), device=device)) % count
             turn = F.one_hot(listed[:, 0], count).cumsum(0).gather(1, listed) - 1
-            chosen = (listed + torch.randint(count, (rows,), device=device)) % count
             pool = members.rsample((int(turn.max()) + 1,)).flatten(0, 1)
             draws = pool.gather(0, (turn * count + chosen)[..., None].expand(-1, -1, outputs))
         return self.units.from_base(draws)[0].reshape(*sample_shape, rows, outputs)

@@ -12,6 +12,7 @@ from torch.distributions import Distribution, constraints
 from nf_uncertainty import quadrature
 from nf_uncertainty.bijections import Bijection, Chain, Tails, Units
 from nf_uncertainty.precision import without_autocast
+from nf_uncertainty.seeding import turn
 
 HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 
@@ -113,7 +114,9 @@ class Members(Distribution):
         return self.flow.from_base(self.loc.addcmul(self.scale, normal))[0]
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.at(self.loc.new_empty(*sample_shape, *self.loc.shape).normal_())
+        with turn():
+            normal = self.loc.new_empty(*sample_shape, *self.loc.shape).normal_()
+        return self.at(normal)
 
     def nodes(self) -> Tensor:
         """The targets (points, M, B, D) that quadrature looks at."""

@@ -10,10 +10,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 Activation = Literal["silu", "relu", "tanh"]
+
+
+def _tanh(values: Tensor, inplace: bool) -> Tensor:
+    return values.tanh()
+
+
 ACTIVATIONS: dict[str, Callable[[Tensor, bool], Tensor]] = {
     "silu": F.silu,
     "relu": F.relu,
-    "tanh": lambda values, inplace: values.tanh(),
+    "tanh": _tanh,
 }
 
 

@@ -2,11 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from threading import Lock, Thread
 
 import torch
 
 MIN_JOBS = 6
 MAX_THREADS = 8
+
+_SETTING = Lock()
+
+
+def settle() -> int:
+    """How many of torch's threads this thread uses. Its first call takes the process's setting."""
+    with _SETTING:
+        return torch.get_num_threads()
 
 
 def side_by_side[T, R](function: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
@@ -14,7 +23,7 @@ def side_by_side[T, R](function: Callable[[T], R], jobs: Sequence[T]) -> list[R]
 
     Operations that fit into a core's cache are too short for torch to share out well.
     """
-    threads = torch.get_num_threads()
+    threads = settle()
     # Only OpenMP has a setting for each thread. torch's own pool warns of any change.
     if threads == 1 or len(jobs) < MIN_JOBS or not torch.backends.openmp.is_available():
         return list(map(function, jobs))
@@ -25,11 +34,13 @@ def side_by_side[T, R](function: Callable[[T], R], jobs: Sequence[T]) -> list[R]
         return [first, *pool.map(function, jobs[1:])]
     finally:
         pool.shutdown(cancel_futures=True)
-        # The setting is per thread, but the last one made also becomes that of new threads.
-        torch.set_num_threads(threads)
 
 
 def _alone() -> None:
-    # Asking first keeps torch from later applying the process's setting to this thread.
-    torch.get_num_threads()
-    torch.set_num_threads(1)
+    with _SETTING:
+        # Asking first keeps torch from later applying the process's setting to this thread.
+        usual = torch.get_num_threads()
+        torch.set_num_threads(1)
+        # The setting is per thread, but the last one made also becomes that of new threads.
+        (other := Thread(target=torch.set_num_threads, args=[usual])).start()
+        other.join()

@@ -20,13 +20,11 @@ def measure(*fields: Any) -> list[dict[str, float]]:
 
 
 def train(run: Run) -> tuple[Any, Any, Any]:
-    from lightning import Trainer
-    from lightning.pytorch.plugins.environments import LightningEnvironment
+    from nf_uncertainty.quiet import own_trainer
 
     model, data, active = build(run)
-    # From Slurm's variables, Lightning would take the workers of a job for ranks of one fit.
-    alone: dict[str, Any] = {"devices": 1, "plugins": LightningEnvironment()}
-    Trainer(accelerator="cpu", barebones=True, callbacks=[active], **alone).fit(model, data)
+    with own_trainer(callbacks=[active]) as trainer:
+        trainer.fit(model, data)
     return model, data, active
 
 
@@ -35,7 +33,7 @@ def build(run: Run) -> tuple[Any, Any, Any]:
     from lightning import seed_everything
 
     from nf_uncertainty.cli.parser import cause
-    from nf_uncertainty.cli.trainer import quiet_lightning
+    from nf_uncertainty.quiet import quiet_lightning
 
     quiet_lightning()
     arguments = run.arguments()

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from lightning import Trainer, seed_everything
+from lightning import seed_everything
 
 from nf_uncertainty import plots
 from nf_uncertainty.cli.parser import Parser
-from nf_uncertainty.cli.trainer import quiet_lightning
 from nf_uncertainty.datamodules import BimodalDataModule, HeteroDataModule
 from nf_uncertainty.models import BUILT_IN
+from nf_uncertainty.quiet import own_trainer
 
 TASKS = {"hetero": HeteroDataModule, "bimodal": BimodalDataModule}
 MODELS = "GP", "PNE", "MCDropout", "Nflows", "NflowsOut", "NflowsBase"
@@ -25,14 +25,14 @@ def run(args: list[str]) -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--folder", type=str, default=".", help="Where to write compare_TASK.png.")
     options = parser.parse_args(args[1:])
-    quiet_lightning()
     for task in [options.task] if options.task else TASKS:
         seed_everything(options.seed, verbose=False)
         data = TASKS[task](n_train=options.n_train)
         models = {name: BUILT_IN[name]() for name in MODELS}
         for name, model in models.items():
             print(f"Fitting {name} on {task}", flush=True)
-            Trainer(accelerator="cpu", max_steps=options.max_steps, barebones=True).fit(model, data)
+            with own_trainer(max_steps=options.max_steps) as trainer:
+                trainer.fit(model, data)
         path = Path(options.folder) / f"compare_{task}.png"
         figure = plots.comparison(models, data.labelled, data.true_distribution, data.test_range)
         plots.save(figure, path)

@@ -1,6 +1,7 @@
 """A learned model as a Gymnasium environment."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -50,7 +51,7 @@ class LearnedEnv(gym.Env[np.ndarray, np.ndarray]):
                 raise InputError(f"the model needs a Box of shape ({length},) in place of {space}")
         if not callable(starts):
             table = as_table("starts", starts, size).detach().cpu().numpy()
-            starts = lambda generator: generator.choice(table)  # noqa: E731
+            starts = partial(_one_of, table)
         self.model, self.starts, self.max_steps = model, starts, max_steps
         self.reward, self.terminated = reward, terminated
         self._state: np.ndarray | None = None
@@ -82,6 +83,10 @@ class LearnedEnv(gym.Env[np.ndarray, np.ndarray]):
 
     def _normal(self) -> torch.Tensor:
         return torch.from_numpy(self.np_random.standard_normal((1, *self.observation_space.shape)))
+
+
+def _one_of(table: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    return generator.choice(table)
 
 
 def _within(space: Box, name: str, values: Any) -> np.ndarray:

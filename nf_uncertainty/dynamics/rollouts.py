@@ -9,6 +9,7 @@ from torch import Tensor
 from nf_uncertainty.arrays import Array, as_tensor
 from nf_uncertainty.errors import InputError, require_count
 from nf_uncertainty.models import UncertaintyModel
+from nf_uncertainty.seeding import turn
 
 
 class Rollout(NamedTuple):
@@ -61,16 +62,19 @@ def rollout(
             raise InputError(f"actions must have shape (steps, ..., {action_size}) for all steps")
         horizon, batch = horizon or len(plans), _common(batch, plans.shape[1:-1])
     states, taken = [state.expand(particles, *batch, size)], []
-    first = torch.randint(model.member_count, ())
+    with turn():
+        first = torch.randint(model.member_count, ())
+        shift = torch.randn(particles * batch.numel(), size, device=model.device)
     members = ((first + torch.arange(particles)) % model.member_count).to(model.device)
     member_of_row = members.repeat_interleave(batch.numel())
-    shift = torch.randn(len(member_of_row), size, device=model.device)
     for step in range(horizon):
         action = actions(states[-1].to(home, state.dtype)) if callable(actions) else plans[step]
         action = _vectors("the policy's actions", action, action_size, model)
         taken.append(action.expand(*_common(action.shape[:-1], states[0].shape[:-1]), -1))
         x = torch.cat([states[-1], taken[-1]], -1).flatten(0, -2)
-        y = model(x).draw(member_of_row, shift, torch.randn_like(shift))
+        with turn():
+            noise = torch.randn_like(shift)
+        y = model(x).draw(member_of_row, shift, noise)
         states.append(y.view(states[0].shape))
     result = Rollout(torch.stack(states), torch.stack(taken), members, None, None)
     if not uncertainty:

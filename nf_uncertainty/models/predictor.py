@@ -27,8 +27,8 @@ from nf_uncertainty.nn import evaluating
 from nf_uncertainty.precision import require_fine, without_autocast
 from nf_uncertainty.recipes import PLAIN, RECIPES, Recipe, RecipeName, recipe_for, recipe_of
 from nf_uncertainty.scaling import Scaler
-from nf_uncertainty.seeding import seeded
-from nf_uncertainty.threads import side_by_side
+from nf_uncertainty.seeding import seeded, turn
+from nf_uncertainty.threads import settle, side_by_side
 from nf_uncertainty.widening import Widening
 
 # Chunks of about this many numbers stay in a CPU's cache. A GPU wants far larger ones.
@@ -214,7 +214,8 @@ class PredictiveModel(LightningModule, ABC):
             self.x_scaler, self.y_scaler = Scaler(inputs), Scaler(outputs)
             self.trend = Trend(outputs) if self.recipe.refined else None
             self.widener = Widening(outputs, self.widening, recipe, self.gaussian)
-            self.build(inputs, outputs)
+            with turn():
+                self.build(inputs, outputs)
             if self.dtype == torch.float64:
                 self.double()
             self.to(self.device)
@@ -275,6 +276,7 @@ class PredictiveModel(LightningModule, ABC):
             points: How many points `function` evaluates for each member and row.
             random: Whether it draws random numbers, so that the chunks' order matters.
         """
+        settle()
         inputs, outputs = self.fitted_sizes()
         table = as_table("x", x, inputs)
         numbers = max(points, self.bulk) * self.member_count * outputs
