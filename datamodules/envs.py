@@ -51,6 +51,7 @@ class ActionNoise(gym.ActionWrapper, gym.utils.RecordConstructorArgs):
     """
 
     def __init__(self, env: gym.Env, weight: float = 0.2) -> None:
+        require_single(env)
         gym.utils.RecordConstructorArgs.__init__(self, weight=weight)
         gym.ActionWrapper.__init__(self, env)
         require_at_least(0, weight=weight)
@@ -64,11 +65,24 @@ class ActionNoise(gym.ActionWrapper, gym.utils.RecordConstructorArgs):
         return np.clip(action + self.weight * noise, *self.bounds)
 
 
+def require_single(env: object) -> None:
+    # Stable-Baselines3's vector environments are no subclass of Gymnasium's.
+    if hasattr(env, "num_envs"):
+        raise InputError(
+            "this takes a single environment, not a vector environment. "
+            "TransitionDataModule reads what you record from one"
+        )
+
+
 def make(env_id: str) -> gym.Env:
     """The environment of that name, with its `Box` observations and actions as vectors."""
+    require_single(env_id)
+    if isinstance(env_id, gym.Env):
+        raise InputError("env_id must be the name of an environment: see gymnasium.register")
     try:
         env = gym.make(env_id)
-    except (gym.error.Error, ImportError) as error:
+    # A TypeError says that the name stands for something else, such as a vector environment.
+    except (gym.error.Error, ImportError, TypeError) as error:
         raise InputError(f"cannot make {env_id}: {error}") from error
     seen, done = env.observation_space, env.action_space
     for name, space in ("observation", seen), ("action", done):

@@ -54,6 +54,7 @@ def choose_policy(env_id: str, choice: str | Path | Policy | None) -> Policy | N
 
 def mean_return(env: gym.Env, policy: Policy, episodes: int = EPISODES) -> float:
     """The mean return of the episodes that start from the seeds 0, 1, 2, ..."""
+    envs.require_single(env)
     total = 0.0
     for seed in range(episodes):
         (observation, _), over = env.reset(seed=seed), False

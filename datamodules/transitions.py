@@ -6,6 +6,7 @@ import torch
 
 from nf_uncertainty.arrays import Array, Rows, as_table
 from nf_uncertainty.datamodules.array import ArrayDataModule
+from nf_uncertainty.datamodules.autoreset import Autoreset
 from nf_uncertainty.datamodules.base import BatchSize, PoolDataModule
 from nf_uncertainty.datamodules.recordings import read_transitions
 from nf_uncertainty.errors import InputError
@@ -18,11 +19,25 @@ class DynamicsDataModule(PoolDataModule):
     """The default of models that are built on it. Few rows may not show that they are dynamics."""
     _added: Rows | None = None
 
-    def add(self, states: Array, actions: Array, next_states: Array) -> None:
-        """Add transitions to the training rows, for the next fit."""
+    def add(
+        self,
+        states: Array,
+        actions: Array,
+        next_states: Array,
+        dones: Array | None = None,
+        autoreset: Autoreset | None = None,
+    ) -> None:
+        """Add transitions to the training rows, for the next fit.
+
+        Args:
+            dones: Marks each episode's last step. Those of a vector environment need it.
+            autoreset: As in `TransitionDataModule`.
+        """
+        source = {"states": states, "actions": actions, "next_states": next_states}
+        real = read_transitions(source if dones is None else source | {"dones": dones}, autoreset)
         self.setup()
         inputs, outputs = (part.shape[1] for part in self.labelled)
-        rows = transition_rows(states, actions, next_states, outputs, inputs - outputs)
+        rows = transition_rows(*real, outputs, inputs - outputs)
         self._added = rows if self._added is None else self._added.joined(rows)
         self._extend(rows)
 
@@ -54,6 +69,8 @@ class TransitionDataModule(DynamicsDataModule, ArrayDataModule):
         n_train: Replay active learning: start from this many random rows, the rest as the pool.
         val: The share of the rows to set aside for validation.
         test: The share to set aside for testing.
+        autoreset: When the recorded environment reset itself, as in Gymnasium's `AutoresetMode`:
+            `next_step`, `same_step` or `disabled`. By default it is told from where states jump.
     """
 
     def __init__(
@@ -64,8 +81,9 @@ class TransitionDataModule(DynamicsDataModule, ArrayDataModule):
         test: float | None = None,
         batch_size: BatchSize = "auto",
         seed: int | None = None,
+        autoreset: Autoreset | None = None,
     ) -> None:
-        rows = transition_rows(*read_transitions(source))
+        rows = transition_rows(*read_transitions(source, autoreset))
         options = {"val": val, "test": test, "batch_size": batch_size, "seed": seed}
         ArrayDataModule.__init__(self, *rows, n_train=n_train, **options)  # type: ignore[arg-type]
 
