@@ -67,6 +67,8 @@ def check(runs: Iterable[Run]) -> None:
 def _parser() -> Any:
     from lightning import LightningDataModule, LightningModule
 
+    # The parser knows a class by its short name only once that class is imported.
+    from nf_uncertainty import datamodules, models  # noqa: F401
     from nf_uncertainty.callbacks import ActiveLearning
     from nf_uncertainty.cli.parser import Parser
 
