@@ -169,6 +169,17 @@ def test_active_learning_runs_elsewhere(fit_away, name):
     assert [row["n_train"] for row in active.history] == [20, 22]
 
 
+def test_a_run_elsewhere_draws_its_figures_and_is_tested(trainer, pretending, tmp_path):
+    active = ActiveLearning(1, 20, 2, first_steps=2, steps=2)
+    model, data = BUILT_IN["PNE"](), BimodalDataModule(n_train=20, pool_size=20, test_size=10)
+    options = {"accelerator": "auto", "logger": False, "enable_checkpointing": False}
+    fitter = trainer(active, strategy=SingleDeviceStrategy(AWAY, Accelerator()), **options)
+    fitter.fit(model, data)
+    assert (tmp_path / "figures/fit.png").is_file()
+    (scores,) = fitter.test(model, data, verbose=False)
+    assert scores["kl_exact"] == pytest.approx(active.history[-1]["kl_exact"], rel=1e-5)
+
+
 def same_anywhere(model, function):
     """`function(model, device)` gives the CPU's result wherever the model and the rows are."""
     torch.manual_seed(0)

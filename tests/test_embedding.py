@@ -66,6 +66,11 @@ def test_commands_run_within_a_slurm_job(monkeypatch):
     join("slurm", monkeypatch)
     main(["compare", "--task=hetero", "--n_train=20", "--max_steps=2"])
     assert Path("compare_hetero.png").is_file()
+    np.savetxt("runs.csv", np.c_[X, Y[:, 0]], delimiter=",", header="a,b,c,yield", comments="")
+    np.savetxt("new.csv", -X, delimiter=",", header="a,b,c", comments="")
+    options = "--maximize=yield --candidates=new.csv --max_steps=2 --output=next.csv"
+    main(["suggest", "runs.csv", *options.split()])
+    assert Path("next.csv").is_file()
 
 
 OPTIONS = [
