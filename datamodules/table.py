@@ -4,12 +4,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from nf_uncertainty.arrays import Rows
 from nf_uncertainty.datamodules.base import BatchSize, PoolDataModule, Splits
 from nf_uncertainty.errors import InputError, require_count
+from nf_uncertainty.files import Output
 from nf_uncertainty.tables import Dataset, Encoding, Reading, read_table, write_table
+from nf_uncertainty.tables.dataset import AS_ASKED
 from nf_uncertainty.tables.encoding import KEY
 from nf_uncertainty.tables.table import as_names
 from nf_uncertainty.tables.writing import dialect_of, extended
@@ -21,15 +24,16 @@ Names = list[str | int | float] | str | int | float
 
 
 class TableDataModule(PoolDataModule):
-    """A CSV, TSV, Excel or Parquet file. By default a model trains on all its labelled rows.
+    """A CSV, TSV, Excel or Parquet file, or a DataFrame. A model trains on its labelled rows.
 
     Args:
-        path: The file.
+        path: The file or the DataFrame.
         targets: The columns to predict.
         inputs: The columns to predict from. By default all but identifiers and free text.
         ignore: Columns to leave out.
         categories: Columns whose values are names, even if they look like numbers.
         na_values: Codes for a missing value, such as -200.
+        not_missing: Words such as NA that name a category.
         sheet: The workbook's sheet. By default the one that has the columns.
         decimal: The decimal mark, where the file does not show what 1,234 means.
         day_first: Whether 01/02/2024 is in February, where the column does not show it.
@@ -45,16 +49,18 @@ class TableDataModule(PoolDataModule):
     """
 
     encoding: Encoding
+    _resumed: Encoding | None = None
 
     def __init__(
         self,
-        path: str | Path,
+        path: str | Path | pd.DataFrame,
         targets: Names,
         inputs: Names | None = None,
         *,
         ignore: Names | None = None,
         categories: Names | None = None,
         na_values: Names | None = None,
+        not_missing: Names | None = None,
         sheet: str | None = None,
         decimal: str | None = None,
         day_first: bool | None = None,
@@ -71,9 +77,9 @@ class TableDataModule(PoolDataModule):
             raise InputError(f"folds must be from 0 to {FOLDS}, got {folds}")
         if test is not None and not 0 < test < 1:
             raise InputError(f"test must be a share between 0 and 1, got {test}")
-        self.path, self.folds, self.n_train = Path(path), folds, n_train
+        self.path, self.folds, self.n_train = path, folds, n_train
         self.test = REPLAY_TEST if test is None and n_train else test
-        reading = Reading(as_names(na_values), sheet, decimal, day_first)
+        reading = Reading(as_names(na_values), sheet, decimal, day_first, as_names(not_missing))
         table = read_table(path, as_names(targets) + as_names(inputs), reading)
         self.dataset = Dataset(table, targets, inputs, ignore, categories, check_codes)
 
@@ -84,7 +90,11 @@ class TableDataModule(PoolDataModule):
         require_enough(int(kept.sum()))
         if self.test and not held.any():
             raise InputError(f"a `test` share of {self.test} comes to no rows at all")
-        self.encoding, x = dataset.learn(kept)
+        if self._resumed is None:
+            self.encoding, x = dataset.learn(kept)
+        else:
+            self.encoding = self._resumed
+            x = self.encoding.encode([c.parse(dataset.table) for c in self.encoding.columns])
         rows = Rows(torch.from_numpy(x), torch.from_numpy(dataset.y))
         test = rows.take(torch.from_numpy(held)) if self.test else None
         offered = torch.from_numpy(np.flatnonzero(kept))
@@ -99,10 +109,22 @@ class TableDataModule(PoolDataModule):
     def write_acquired(self, path: Path, rounds: list[int]) -> None:
         """Write the rows acquired last, one for each entry of `rounds`, as the table has them."""
         table, added = self.dataset.table, ["round", "row", "line"]
-        numbers = zip(rounds, self.acquired[-len(rounds) :].tolist(), strict=True)
-        rows = ([number, row, table.lines[row], *table.rows[row]] for number, row in numbers)
+        rows = self.acquired[-len(rounds) :].numpy()
+        numbers = pd.DataFrame(zip(rounds, rows, table.lines[rows], strict=True))
+        cells = pd.concat([numbers, table.take(rows).cells.set_axis(numbers.index)], axis=1)
         header = added + extended(table.header, added)[: -len(added)]
-        write_table(path, header, rows, dialect_of(table))
+        write_table(Output(path, overwrite=True), header, [cells], dialect_of(table))
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {KEY: self.encoding.plain()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """The checkpoint's weights fit its own encoding, whatever this release would choose."""
+        saved, dataset = Encoding.from_plain(state_dict[KEY]), self.dataset
+        unasked = {name for name, why in dataset.left_out.items() if why != AS_ASKED}
+        if set(saved.names) - unasked == set(dataset.encoding.names):
+            self._resumed = saved
+        try:
+            super().load_state_dict(state_dict)
+        finally:
+            self._resumed = None

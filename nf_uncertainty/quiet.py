@@ -36,7 +36,7 @@ def own_trainer(**settings: Any) -> Iterator[Trainer]:
         settings: Those of the `Trainer`. By default it uses the CPU.
     """
     threads.settle()
-    own = {
+    own: dict[str, Any] = {
         "accelerator": "cpu",
         "devices": 1,
         "barebones": True,

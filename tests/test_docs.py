@@ -44,6 +44,8 @@ GIVEN = {
         Trainer().fit(model, data)
         real, start, recorded_starts = gymnasium.make("WetChicken-v0"), states[0], states
         policy = lambda state: 0 * state
+        s, a, s2 = np.random.rand(3, 6, 3, 2)
+        ended = cut_off = np.zeros((6, 3), bool)
     """,
 }
 

@@ -256,7 +256,7 @@ def test_ranges():
 def test_a_range_is_filled_and_never_left(tmp_path_factory, low, width):
     write(path := tmp_path_factory.getbasetemp() / "range.csv", "x,y", "0.5,1", "2,2")
     dataset = Dataset(read_table(path, ["y"]), "y")
-    values = from_ranges(dataset, {"x": (low, low + width)}, 0)[0].column("x")
+    values = from_ranges(dataset, {"x": (low, low + width)}, 0)[0].column("x").tolist()
     assert len(values) >= 100
     assert min(values) == low
     assert low + 0.98 * width <= max(values) <= low + width * 1.000001

@@ -5,6 +5,7 @@ from datetime import timedelta
 from pathlib import Path
 from zipfile import ZipFile
 
+import pandas as pd
 import pytest
 import torch
 import xlsxwriter
@@ -13,6 +14,7 @@ from torch.testing import assert_close
 from nf_uncertainty import PNE
 from nf_uncertainty.cli import main
 from nf_uncertainty.errors import InputError
+from nf_uncertainty.files import Output
 from nf_uncertainty.lab import TableModel, suggest
 from nf_uncertainty.tables import Dataset, Reading, read_table, write_table
 from nf_uncertainty.tables.cells import Percent
@@ -25,6 +27,10 @@ HEADER = "day,solvent,dose,share,ratio"
 
 def write(path, *lines, encoding="utf-8"):
     Path(path).write_text("".join(f"{line}\n" for line in lines), encoding=encoding)
+
+
+def save(path, header, rows):
+    write_table(Output(path), header, [pd.DataFrame(rows, dtype=object)])
 
 
 def dataset(*lines, **settings):
@@ -51,7 +57,7 @@ def test_predict_asks_about_a_code(released, code, capsys):
         main(command)
     assert f"line 2, column 'dose': '{code}' looks like a code" in capsys.readouterr().err
     main([*command, "--check_codes", "false"])
-    assert read_table("predictions.csv", ["dose"]).column("dose") == [str(code)]
+    assert read_table("predictions.csv", ["dose"]).column("dose").tolist() == [str(code)]
     # The training median, and the mark of a gap.
     assert released.inputs("new.csv", Reading([code]))[0, 5:7].tolist() == [2.5, 1]
 
@@ -120,7 +126,7 @@ def test_ratios_and_times(name, cells, kind):
 
 
 def test_a_ratio_that_a_spreadsheet_made_a_time_is_refused():
-    write_table("t.xlsx", ["ratio", "y"], [[timedelta(hours=50, minutes=50), 1], ["1:2", 2]])
+    save("t.xlsx", ["ratio", "y"], [[timedelta(hours=50, minutes=50), 1], ["1:2", 2]])
     with pytest.raises(InputError, match=r"line 2, column 'ratio'.*format the column as text"):
         Dataset(read_table("t.xlsx", ["y"]), "y")
 
@@ -173,21 +179,21 @@ def test_percent_cells_are_read_as_they_are_shown():
     table = read_table("t.xlsx", ["y"])
     copies = ["out.csv", "out.xlsx", "out.parquet"]
     for path in copies:
-        write_table(path, table.header, table.rows)
+        save(path, table.header, table.cells)
     for path in "t.xlsx", *copies:
         data = Dataset(read_table(path, ["y"]), "y")
         assert data.learn(data.labelled)[1].tolist() == [[7, 7], [12.5, 12]]
         assert data.y.tolist() == [[50], [57]]
     # Checkpoints that were fitted on the workbook's fractions have no unit.
-    assert Column("share").parse(table).tolist() == [0.07, 0.125]
+    assert Column("share", stand_ins=[0.05, 0.2]).parse(table).tolist() == [0.07, 0.125]
 
 
 def test_a_fit_on_percent_takes_a_workbook_but_no_bare_fractions(released):
     table = read_table(RELEASED / "new.csv", ["share"])
-    write_table("new.xlsx", table.header, table.rows)
-    assert read_table("new.xlsx", ["share"]).column("share")[0] == Percent(0.15)
+    save("new.xlsx", table.header, table.cells)
+    assert read_table("new.xlsx", ["share"]).column("share").iloc[0] == Percent(0.15)
     assert released.inputs("new.xlsx").equal(released.inputs(RELEASED / "new.csv"))
-    write_table("bare.xlsx", table.header, [["2024-01-20", "water", 2, 0.15, "1:10"]])
+    save("bare.xlsx", table.header, [["2024-01-20", "water", 2, 0.15, "1:10"]])
     with pytest.raises(InputError, match=r"line 2, column 'share': '0.15' may be off by a factor"):
         released.inputs("bare.xlsx")
 
@@ -197,7 +203,7 @@ def test_a_fit_on_percent_takes_a_workbook_but_no_bare_fractions(released):
 )
 def test_candidates_are_on_the_tables_scale(unit, cell, way):
     write("t.csv", "x,y", f"10{unit},1", f"40{unit},2")
-    write_table("ideas.xlsx", ["x"], [[cell]])
+    save("ideas.xlsx", ["x"], [[cell]])
     with pytest.raises(InputError, match=f"line 2, column 'x'.*write it {way} a % sign"):
         suggest("t.csv", "y", candidates="ideas.xlsx", max_steps=1)
 
@@ -219,7 +225,7 @@ def test_a_factor_that_only_the_candidates_vary_is_kept():
 
 
 def test_unreadable_formats_are_refused():
-    write_table("t.xlsx", ["x", "y"], [[1, 2]])
+    save("t.xlsx", ["x", "y"], [[1, 2]])
     with ZipFile("t.xlsx") as whole, ZipFile("odd.xlsx", "w") as odd:
         for name in whole.namelist():
             odd.writestr(name, whole.read(name).replace(b'"gray125"', b'"unheard of"'))

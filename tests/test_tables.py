@@ -6,6 +6,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as arrow
 import pytest
 import torch
@@ -16,6 +17,7 @@ from pyarrow import parquet
 
 from nf_uncertainty.datamodules import TableDataModule
 from nf_uncertainty.errors import InputError
+from nf_uncertainty.files import Output
 from nf_uncertainty.tables import (
     Dataset,
     Encoding,
@@ -71,6 +73,14 @@ def parsed(data):
     return {name: values.tolist() for name, values in columns.items()}
 
 
+def write(path, header, rows, dialect=None):
+    write_table(Output(path, overwrite=True), header, [pd.DataFrame(rows, dtype=object)], dialect)
+
+
+def rows_in(path):
+    return read_table(path, ["x"]).cells.to_numpy().tolist()
+
+
 def column(cells, delimiter=";", **options):
     lines = [f"x{delimiter}y", *(f"{cell}{delimiter}{row}" for row, cell in enumerate(cells))]
     return parsed(dataset("\n".join(lines), options=options))["x"]
@@ -85,12 +95,23 @@ def column(cells, delimiter=";", **options):
         CLEAN.replace("\n", "\r\n").encode("cp1252"),
         CLEAN.replace("\n", "\r"),
         "y\n\n" + CLEAN.replace("\n,", "\nT °C,solvent,day,y\n,"),
+        CLEAN.replace("y\n", "y\n°C,,,g/L\n"),
+        CLEAN.replace("y\n", "y\n[°C],(name),dd.mm.yy,-\n"),
         GERMAN.encode("cp1252"),
         AMERICAN,
     ],
 )
 def test_files_as_people_save_them(content):
     np.testing.assert_equal(parsed(dataset(content)), PARSED)
+
+
+@given(
+    st.text(st.characters(categories=["L"], min_codepoint=0xC0, max_codepoint=0xD7FF), min_size=1)
+)
+def test_valid_utf_8_is_utf_8(tmp_path_factory, name):
+    path = tmp_path_factory.getbasetemp() / "letters.csv"
+    path.write_text(f"{name}H,y\n1,2\n", encoding="utf-8")
+    assert read_table(path, ["y"]).header == [f"{name}H", "y"]
 
 
 def test_workbooks_and_parquet():
@@ -110,7 +131,7 @@ def test_workbooks_and_parquet():
     workbook("Runs")
     data = dataset(None, path="t.xlsx")
     np.testing.assert_equal(parsed(data), PARSED)
-    assert data.table.lines == [4, 5, 6, 7]
+    assert data.table.lines.tolist() == [4, 5, 6, 7]
     workbook("May", "June")
     with pytest.raises(InputError, match="sheets 'May', 'June': choose one with `sheet`"):
         dataset(None, path="t.xlsx")
@@ -133,7 +154,7 @@ def test_a_merged_cell_holds_for_its_rows():
 def test_numbers_in_any_style(cents, style):
     marks = str.maketrans({".": style[0], ",": style[1:]})
     rows = [[f"{value / 100:,.2f}".translate(marks)] for value in cents]
-    table = Table("t", ["x"], rows, list(range(len(rows))), delimiter=";")
+    table = Table("t", ["x"], pd.DataFrame(rows), delimiter=";")
     assert Column("x").parse(table).tolist() == [value / 100 for value in cents]
 
 
@@ -141,7 +162,7 @@ def test_numbers_in_any_style(cents, style):
 def test_one_late_day_settles_a_column_of_dates(days, day_first):
     days = [*days, dt.date(2024, 3, 13)]
     rows = [[day.strftime("%d/%m/%Y" if day_first else "%m/%d/%Y")] for day in days]
-    values = Column("x", "date").parse(Table("t", ["x"], rows, list(range(len(rows)))))
+    values = Column("x", "date").parse(Table("t", ["x"], pd.DataFrame(rows)))
     assert values.tolist() == [(day - dt.date(1970, 1, 1)).days for day in days]
 
 
@@ -166,7 +187,12 @@ def test_one_late_day_settles_a_column_of_dates(days, day_first):
         (["5 minutes", "20 minutes"], {}, [5, 20]),
         (["316L", "304L", "316L"], {}, ["316L", "304L", "316L"]),
         (["CoS", "COS", "cos", "CoS"], {}, ["CoS", "cos", "cos", "CoS"]),
-        (["Na", "Co", "CO", "Na", "NA"], {}, ["Na", "Co", "CO", "Na", ""]),
+        (["Na", "Co", "CO", "Na", "NA"], {"na_values": "NA"}, ["Na", "Co", "CO", "Na", ""]),
+        (["DMAc", "ＤＭＡｃ", "H₂O", "H2O"], {}, ["dmac", "dmac", "H2O", "H2O"]),
+        (["１２．５", "3"], {}, [12.5, 3]),
+        (["1970-01-02 09:00 UTC+3", "1970-01-02 10:00 GMT-02:00"], {}, [1.25, 1.5]),
+        (["01/13/68", "01/13/99", "01/13/24"], {}, [-719, 10604, 19735]),
+        (["13.01.70", "1970-01-03"], {}, [12, 2]),
     ],
 )
 def test_cells(cells, options, expected):
@@ -184,11 +210,15 @@ def test_cells(cells, options, expected):
         ("x,y\n01/02/2024,1\n03/04/2024,2", r"line 2, column 'x'.*`day_first`"),
         ("x,y\n13/02/2024,1\n02/13/2024,2", r"line 3, column 'x'.*day first"),
         ("x,y\n2024-02-30,1\n2024-02-01,2", r"line 2, column 'x'.*not a date"),
+        ("x,y\n2024-02-01 10:00 EST,1\n2024-02-02,2", r"line 2, column 'x'.*not a date"),
+        ("x,y\n10:00 UTC+3,1\n11:00 UTC+3,2", r"line 2, column 'x'.*not a time"),
+        ("x,y\n10,1\n10²,2\n3,3", r"line 3, column 'x': '10²' is not a number"),
+        ("x,y\n10,1\n12%,2\n30,3", r"line 3, column 'x': '12%' may be off by a factor"),
         ("x,y\n1,1\n2,2\n3,3\n4,4\n-999,5", r"line 6, column 'x'.*`na_values` -999"),
         ("x,y\n1,1\n2,2,5\n3,3", r"line 3: 3 cells under a header of 2"),
         ('x,y\n1,1\n"2,2\n3,3', r"line 3: a quote"),
         ("n,x,y\na,1,1\nb,2,2\nTotal,3,3", r"line 4: 'Total'"),
-        ('x,y,y_mean\n"1,250",1,0.5\n"1,375",2,0.7', "'1,250' could mean 1250 or 1.25"),
+        ('x,y\n"1,250",1\n"1,375",2', "'1,250' could mean 1250 or 1.25"),
         ("n,x,y\na,1,1\nb,3,3\nMean,2,2\nSD,1,1\nMin,1,1\nMax,3,3", r"line 4: 'Mean'"),
         ("n,x,y\na,1,1\nb,3,3\nAvg.,2,2", r"line 4: 'Avg.'"),
         ("x,x,y\n1,2,3\n4,5,6", r"columns 1, 2 are all called 'x'"),
@@ -315,37 +345,37 @@ def test_repeats_stay_on_one_side_and_a_replay_hides_the_rest(seed):
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx", "parquet"])
 def test_written_text_stays_text(suffix):
     rows = [["=1+1", "007", 0.1], ["@SUM(A1)", "-5,3", 2.5], ["-", 'a "b",\nc', -1e-30]]
-    write_table(f"out.{suffix}", ["=x", "label", "y"], rows)
+    write(f"out.{suffix}", ["=x", "label", "y"], rows)
     table = read_table(f"out.{suffix}", ["y"])
     guard = "'" * suffix.endswith("sv")
     assert table.header[0] == f"{guard}=x"
-    assert table.column("=x") == [f"{guard}=1+1", f"{guard}@SUM(A1)", "-"]
-    assert table.column("label") == [row[1] for row in rows]
+    assert table.column("=x").tolist() == [f"{guard}=1+1", f"{guard}@SUM(A1)", "-"]
+    assert table.column("label").tolist() == [row[1] for row in rows]
     assert list(map(float, table.column("y"))) == [0.1, 2.5, -1e-30]
 
 
 def test_a_workbook_gets_numbers_for_decimal_commas():
     table = dataset("x;y\n2,5;1\n1.250;2\n").table
-    write_table("out.xlsx", table.header, table.rows, dialect_of(table))
-    assert read_table("out.xlsx", ["x"]).rows == [[2.5, 1], ["1.250", 2]]
+    write("out.xlsx", table.header, table.cells, dialect_of(table))
+    assert rows_in("out.xlsx") == [[2.5, 1], ["1.250", 2]]
 
 
 def test_a_workbook_keeps_gaps_and_early_dates():
-    write_table("out.xlsx", ["x", "day"], [[NAN, dt.date(1850, 1, 2)]])
-    assert read_table("out.xlsx", ["x"]).rows == [["", "1850-01-02"]]
+    write("out.xlsx", ["x", "day"], [[NAN, dt.date(1850, 1, 2)]])
+    assert rows_in("out.xlsx") == [[None, "1850-01-02"]]
 
 
 def test_outputs_are_whole_and_never_an_input():
     def failing():
-        yield [2]
+        yield pd.DataFrame([2])
         raise InputError("stop")
 
-    write_table("out.csv", ["x"], [[1]])
+    write("out.csv", ["x"], [[1]])
     with pytest.raises(InputError, match="stop"):
-        write_table("out.csv", ["x"], failing())
+        write_table(Output("out.csv"), ["x"], failing())
     assert list(csv.reader(Path("out.csv").read_text().splitlines())) == [["x"], ["1"]]
     assert [path.name for path in Path().iterdir()] == ["out.csv"]
-    Path("link.csv").symlink_to("out.csv")
+    Path("link.csv").hardlink_to("out.csv")
     with pytest.raises(InputError, match="never overwritten"):
         check_output("out.csv", "link.csv")
     assert extended(["a", "a_given"], ["a"]) == ["a_given_given", "a_given", "a"]

@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 
 from nf_uncertainty.cli import benchmark_fit, benchmark_paper
-from nf_uncertainty.cli.options import NAMES, SHOWN, PlainParser
+from nf_uncertainty.cli.options import NAMES, SHOWN, PlainParser, check_repeats
 from nf_uncertainty.errors import InputError, require_count, require_one_of
 from nf_uncertainty.study import tables
 from nf_uncertainty.study.grid import Grid, Row, exit_if_failed
@@ -15,6 +15,7 @@ from nf_uncertainty.study.runs import DEFAULT, FLOWS, TASKS, Run, split_settings
 def run(args: list[str]) -> None:
     settings, own = split_settings(args[1:])
     options = _parse(own)
+    check_repeats(args)
     if options.suite:
         benchmark_paper.run(options, settings)
         return

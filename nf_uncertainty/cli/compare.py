@@ -5,8 +5,9 @@ from pathlib import Path
 from lightning import seed_everything
 
 from nf_uncertainty import plots
-from nf_uncertainty.cli.parser import Parser
+from nf_uncertainty.cli.options import OVERWRITE, PlainParser
 from nf_uncertainty.datamodules import BimodalDataModule, HeteroDataModule
+from nf_uncertainty.files import Output
 from nf_uncertainty.models import BUILT_IN
 from nf_uncertainty.quiet import own_trainer
 
@@ -15,7 +16,7 @@ MODELS = "GP", "PNE", "MCDropout", "Nflows", "NflowsOut", "NflowsBase"
 
 
 def run(args: list[str]) -> None:
-    parser = Parser(
+    parser = PlainParser(
         prog="nf-uncertainty compare",
         description="Fit the paper's six models, and draw their samples and epistemic curves.",
     )
@@ -24,6 +25,7 @@ def run(args: list[str]) -> None:
     parser.add_argument("--max_steps", type=int, default=-1, help="Limit on each model's steps.")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--folder", type=str, default=".", help="Where to write compare_TASK.png.")
+    parser.add_argument("--overwrite", action="store_true", help=OVERWRITE)
     options = parser.parse_args(args[1:])
     for task in [options.task] if options.task else TASKS:
         seed_everything(options.seed, verbose=False)
@@ -33,7 +35,8 @@ def run(args: list[str]) -> None:
             print(f"Fitting {name} on {task}", flush=True)
             with own_trainer(max_steps=options.max_steps) as trainer:
                 trainer.fit(model, data)
-        path = Path(options.folder) / f"compare_{task}.png"
+        file = Output(Path(options.folder) / f"compare_{task}.png", options.overwrite)
         figure = plots.comparison(models, data.labelled, data.true_distribution, data.test_range)
-        plots.save(figure, path)
-        print(f"Wrote {path}")
+        with file.draft() as draft:
+            figure.savefig(draft, format="png")
+        print(*file.notes, f"Wrote {file.path}", sep="\n")

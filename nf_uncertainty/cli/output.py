@@ -1,24 +1,25 @@
 """What the commands print and write when they end."""
 
 import os
-import shlex
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 from lightning import Trainer
 from torch import Tensor
 
 from nf_uncertainty.callbacks import ActiveLearning
 from nf_uncertainty.callbacks.report import TABLE_ROUNDS
-from nf_uncertainty.cli.options import SHOWN, aligned
+from nf_uncertainty.cli.options import SHOWN, aligned, command_line
 from nf_uncertainty.datamodules import TableDataModule
 from nf_uncertainty.evaluation import evaluate
-from nf_uncertainty.files import write_csv
+from nf_uncertainty.files import Output
 from nf_uncertainty.seeding import seeded
+from nf_uncertainty.tables import write_table
 
 
 def summarize_fit(trainer: Trainer, model: Any, data: Any, active: ActiveLearning | None) -> None:
@@ -44,7 +45,7 @@ def show_files(trainer: Trainer) -> None:
         print(f"\nRun folder:  {folder}")
         if (figure := folder / "figures" / "fit.png").exists():
             print(f"Figure:      {figure}")
-        print(f"TensorBoard: {shlex.join([_tensorboard(), '--logdir', str(folder.parent)])}")
+        print(f"TensorBoard: {command_line(_tensorboard(), '--logdir', folder.parent)}")
 
 
 def table(rows: Sequence[Mapping[str, float]], names: Sequence[str]) -> str:
@@ -54,7 +55,7 @@ def table(rows: Sequence[Mapping[str, float]], names: Sequence[str]) -> str:
     return aligned([list(names), *([cell(row[name]) for name in names] for row in rows)])
 
 
-def write_predictions(path: Path, x: Tensor, batches: Sequence[Any]) -> None:
+def write_predictions(file: Output, x: Tensor, batches: Sequence[Any]) -> None:
     """Write the inputs, and for each output its mean, spreads and 90% interval."""
     mean, std, noise, ignorance, (low, high) = (
         torch.cat(field, -2).cpu() for field in zip(*batches, strict=True)
@@ -64,10 +65,8 @@ def write_predictions(path: Path, x: Tensor, batches: Sequence[Any]) -> None:
     columns = {f"x{i}": column for i, column in enumerate(x.T)}
     for output in range(mean.shape[1]):
         columns |= {f"y{output}_{name}": values[:, output] for name, values in parts.items()}
-    write_csv(
-        path, list(columns), zip(*(column.numpy() for column in columns.values()), strict=True)
-    )
-    print(f"Wrote {len(x)} rows to {short(path)}")
+    write_table(file, list(columns), [pd.DataFrame({k: v.numpy() for k, v in columns.items()})])
+    print(*file.notes, f"Wrote {len(x)} rows to {short(file.path)}", sep="\n")
 
 
 def short(path: str | Path) -> Path:

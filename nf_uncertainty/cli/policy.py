@@ -3,13 +3,15 @@
 import math
 from pathlib import Path
 
-from nf_uncertainty.cli.parser import Parser
+from nf_uncertainty.cli.options import PlainParser
 from nf_uncertainty.datamodules.policies import train_policy
 from nf_uncertainty.errors import InputError, require_count
 
 
 def run(args: list[str]) -> None:
-    parser = Parser(prog="nf-uncertainty policy", description="Train SAC, and keep its best actor.")
+    parser = PlainParser(
+        prog="nf-uncertainty policy", description="Train SAC, and keep its best actor."
+    )
     parser.add_argument("env_id", type=str, help="A Gymnasium environment, such as Hopper-v5.")
     parser.add_argument("--steps", type=int, default=20_000)
     parser.add_argument("--goal", type=float, default=math.inf, help="Stop above this return.")

@@ -1,6 +1,6 @@
 """`predict`: a checkpoint's predictions for the rows of a file."""
 
-from nf_uncertainty.cli.options import TableParser, flags_in_errors
+from nf_uncertainty.cli.options import OVERWRITE, READING, TableParser, flags_in_errors
 from nf_uncertainty.errors import require_count
 from nf_uncertainty.files import refuse_overwrite
 
@@ -21,6 +21,7 @@ def run(args: list[str]) -> None:
     parser.add_argument("--ckpt_path", required=True, help="A checkpoint that fit wrote.")
     parser.add_argument("--input", required=True, help="A CSV, TSV, Excel or Parquet file.")
     parser.add_argument("--output", default="predictions.csv", help="Default: predictions.csv.")
+    parser.add_argument("--overwrite", action="store_true", help=OVERWRITE)
     parser.add_argument("--samples", type=int, help="Write this many draws for each row instead.")
     parser.add_argument("--seed", type=int, default=0, help="Of the draws.")
     options = parser.parse_args(args[1:])
@@ -31,7 +32,10 @@ def run(args: list[str]) -> None:
     from nf_uncertainty.seeding import seeded
     from nf_uncertainty.tables import Reading
 
-    reading = Reading(options.na_values, options.sheet, options.decimal, options.day_first)
+    reading = Reading(**{name: getattr(options, name) for name in READING})
     with flags_in_errors(), seeded(options.seed):
         model = TableModel.load(options.ckpt_path, check_codes=options.check_codes)
-        print(*model.write(options.input, options.output, options.samples, reading), sep="\n")
+        remarks = model.write(
+            options.input, options.output, options.samples, reading, options.overwrite
+        )
+    print(*remarks, sep="\n")

@@ -1,6 +1,14 @@
 """`suggest`: the experiments to run next."""
 
-from nf_uncertainty.cli.options import NAMES, TableParser, aligned, flags_in_errors
+from nf_uncertainty.cli.options import (
+    NAMES,
+    OVERWRITE,
+    READING,
+    TableParser,
+    aligned,
+    flags_in_errors,
+    refuse_repeat,
+)
 from nf_uncertainty.errors import InputError
 
 SHOWN_ROWS = 20
@@ -13,6 +21,7 @@ def run(args: list[str]) -> None:
     add("--targets", **NAMES, help="The measured columns.")
     add("--n", type=int, default=10, help="Rows to choose. Default: 10.")
     add("--output", help="A file to write them to. By default they are only printed.")
+    add("--overwrite", action="store_true", help=OVERWRITE)
     add("--candidates", metavar="FILE", help="Rows to choose from. Default: the unlabelled ones.")
     about = "Values to choose from: temp=20:80, time=1:8:0.5 or solvent=water,ethanol."
     add("--ranges", nargs="*", action="extend", metavar="NAME=VALUES", help=about)
@@ -30,27 +39,32 @@ def run(args: list[str]) -> None:
     if not (options["targets"] or options["maximize"] or options["minimize"]):
         raise InputError("name the measured columns with --targets")
     if options["ranges"] is not None:
-        options["ranges"] = dict(map(_range, options["ranges"]))
+        options["ranges"] = _ranges(options["ranges"])
 
     from nf_uncertainty.lab import suggest
     from nf_uncertainty.tables import Reading
-    from nf_uncertainty.tables.cells import counted, text
+    from nf_uncertainty.tables.cells import counted, spelled
 
-    reading = Reading(*map(options.pop, ("na_values", "sheet", "decimal", "day_first")))
+    reading = Reading(**{name: options.pop(name) for name in READING})
     with flags_in_errors():
         batch = suggest(**options, reading=reading)
     rows = batch.rows[:SHOWN_ROWS] if options["output"] else batch.rows
     given = len(batch.header) - batch.added
-    lines = [list(map(text, batch.header))]
-    lines += [[*map(text, row[:given]), *(f"{v:.4g}" for v in row[given:])] for row in rows]
+    lines = [list(map(spelled, batch.header))]
+    lines += [[*map(spelled, row[:given]), *(f"{v:.4g}" for v in row[given:])] for row in rows]
     filled = [column for column in zip(*lines, strict=True) if any(column[1:])]
     print(*batch.notes, "", aligned(list(zip(*filled, strict=True))), sep="\n")
     if options["output"]:
         print(f"\nWrote {counted(len(batch.rows))} to {options['output']}")
 
 
-def _range(entry: str) -> tuple[str, str]:
-    name, _, values = entry.rpartition("=")
-    if not name:
-        raise InputError(f"--ranges takes NAME=LOW:HIGH or NAME=A,B,C; got {entry!r}")
-    return name.strip(), values
+def _ranges(entries: list[str]) -> dict[str, str]:
+    ranges: dict[str, str] = {}
+    given: dict[str, object] = {}
+    for entry in entries:
+        name, _, values = entry.rpartition("=")
+        if not name:
+            raise InputError(f"--ranges takes NAME=LOW:HIGH or NAME=A,B,C; got {entry!r}")
+        refuse_repeat(given, f"the range of {name.strip()!r}", values)
+        ranges[name.strip()] = values
+    return ranges

@@ -1,6 +1,5 @@
 """What `fit` adds for a table: the start of a replay, and the report at the end."""
 
-import shlex
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -8,9 +7,10 @@ from typing import Any
 from lightning import Trainer
 
 from nf_uncertainty.arrays import Rows
-from nf_uncertainty.cli.options import aligned
+from nf_uncertainty.cli.options import aligned, command_line
 from nf_uncertainty.cli.output import short
 from nf_uncertainty.datamodules import TableDataModule
+from nf_uncertainty.files import Output
 from nf_uncertainty.lab import TableModel, assessment
 from nf_uncertainty.lab.fitting import fit_copy
 from nf_uncertainty.models import UncertaintyModel
@@ -43,11 +43,12 @@ def report(trainer: Any, untrained: Any, settings: Any) -> None:
         print(textwrap.fill(scored.method, 100), end="\n\n")
         print(aligned([["", "target", type(model).__name__, "baseline"], *lines], 2), end="\n\n")
         print(textwrap.fill(scored.legend(), 100))
-    page = Path(trainer.log_dir or ".") / "report.html"
+    # Without a logger, all runs write into one folder.
+    page = Output(Path(trainer.log_dir or ".") / "report.html", overwrite=bool(trainer.loggers))
     write_page(page, data.dataset, TableModel(model, data.encoding), scored)
-    print(f"\nReport:      {short(page)}")
+    print("", *page.notes, f"Report:      {short(page.path)}", sep="\n")
     if checkpoint := getattr(trainer.checkpoint_callback, "best_model_path", None):
-        path = shlex.quote(str(short(checkpoint)))
+        path = command_line(short(checkpoint))
         print(f"Predict:     nf-uncertainty predict --ckpt_path {path} --input FILE")
 
 

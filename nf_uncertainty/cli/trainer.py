@@ -1,6 +1,5 @@
 """`fit`, `validate`, `test` and `predict`, on `LightningCLI`."""
 
-import logging
 import warnings
 from copy import deepcopy
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any
 import torch
 import yaml
 from lightning import Callback, LightningDataModule, LightningModule, Trainer
-from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, SaveConfigCallback
 from lightning.pytorch.loggers import TensorBoardLogger
@@ -18,12 +16,14 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from nf_uncertainty import checkpoints, configs, guard, ranks
 from nf_uncertainty.callbacks import ActiveLearning, Figures
 from nf_uncertainty.cli import output, table_fit
-from nf_uncertainty.cli.options import as_flags
+from nf_uncertainty.cli.options import OVERWRITE, as_flags, check_repeats
 from nf_uncertainty.cli.parser import Parser, cause
 from nf_uncertainty.datamodules import TableDataModule
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.files import atomic, refuse_overwrite, remove_drafts
+from nf_uncertainty.files import Output, atomic, remove_drafts
 from nf_uncertainty.models import load
+from nf_uncertainty.quiet import quiet_lightning
+from nf_uncertainty.tables.writing import check_output
 
 EXPECTED_WARNINGS = (
     "LightningCLI's args parameter|Be aware that when using `ckpt_path`|The dirpath has changed"
@@ -32,6 +32,7 @@ EXPECTED_WARNINGS = (
 
 
 def run(args: list[str]) -> None:
+    check_repeats(args)
     quiet_lightning()
     warnings.filterwarnings("ignore", EXPECTED_WARNINGS)
     try:
@@ -56,14 +57,6 @@ def run(args: list[str]) -> None:
         raise InputError(str(error)) from error
 
 
-def quiet_lightning() -> None:
-    """Leave out Lightning's advice, which is about its Python interface."""
-    warnings.filterwarnings("ignore", category=PossibleUserWarning)
-    warnings.filterwarnings("ignore", category=FutureWarning, module="lightning")
-    for name in "lightning.pytorch", "lightning.fabric":
-        logging.getLogger(name).setLevel(logging.WARNING)
-
-
 class SaveConfig(SaveConfigCallback):
     """Writes `config.yaml`, which repeats the run, or with `--ckpt_path` resumes it."""
 
@@ -85,7 +78,7 @@ class SaveConfig(SaveConfigCallback):
             config = self.config.clone()
             config["ckpt_path"] = None
             with atomic(path) as draft:
-                draft.write_text(self.parser.dump(config, skip_none=False), encoding="utf-8")
+                draft.write_text(self.parser.dump(config, skip_unset=False), encoding="utf-8")
 
 
 class CLI(LightningCLI):
@@ -113,6 +106,7 @@ class CLI(LightningCLI):
             parser.add_argument(
                 "--output", type=str, help="Default: predictions.csv in the run's folder."
             )
+            parser.add_argument("--overwrite", action="store_true", help=OVERWRITE)
         return parser
 
     def _parse_ckpt_path(self) -> None:
@@ -198,11 +192,11 @@ class CLI(LightningCLI):
 
     def predict(self, **kwargs: Any) -> None:
         path = self.options.output or (self.folder or Path()) / "predictions.csv"
-        refuse_overwrite(path, self.options.ckpt_path, getattr(self.datamodule, "path", None))
+        check_output(path, self.options.ckpt_path, getattr(self.datamodule, "path", None))
         kwargs["return_predictions"] = True
         predictions = self.trainer.predict(**kwargs)
         inputs = torch.cat([batch[0] for batch in self.datamodule.predict_dataloader()])
-        output.write_predictions(Path(path), inputs, predictions or [])
+        output.write_predictions(Output(path, self.options.overwrite), inputs, predictions or [])
 
 
 def _with_config_paths(args: list[str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +10,8 @@ from torch import Tensor
 
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.lab.ranges import Range, from_ranges
-from nf_uncertainty.tables import Dataset, Table, read_table
-from nf_uncertainty.tables.cells import Cell, Percent, counted, text
+from nf_uncertainty.tables import Dataset, Source, Table, read_table
+from nf_uncertainty.tables.cells import Percent, counted, text
 from nf_uncertainty.tables.encoding import Values, settings, take
 
 
@@ -25,17 +24,16 @@ class Candidates(NamedTuple):
         sources: For each coordinate of those, the number of its column.
     """
 
-    header: list[Cell]
-    rows: list[list[Cell]]
+    table: Table
     values: Values
     points: Tensor
     held: Tensor
     sources: Tensor
 
 
-def read_like(path: str | Path, table: Table) -> Table:
-    """Another file with some of this table's columns."""
-    return read_table(path, [], replace(table.reading, sheet=None), likely=table.names)
+def read_like(source: Source, table: Table) -> Table:
+    """Another table with some of this one's columns."""
+    return read_table(source, [], replace(table.reading, sheet=None), likely=table.names)
 
 
 def offer(
@@ -84,9 +82,10 @@ def unmeasured(
     encoding = dataset.encoding
     parts = [take(dataset.values, ~dataset.unlabelled & ~dataset.blank)]
     # `offer` has checked a file for codes, and a range holds none.
-    on_offer = [column.parse(offered) for column in encoding.columns]
-    known = list(map(np.append, dataset.values, on_offer, strict=True))
-    parts += [*(encoding.parse(_settled(t, dataset, offered), known) for t in pending), on_offer]
+    on_offer = [c.parse(offered, v) for c, v in zip(encoding.columns, dataset.values, strict=True)]
+    known = [np.append(*pair) for pair in zip(dataset.values, on_offer, strict=True)]
+    parts += [encoding.parse(_settled(t, dataset, offered, known), known) for t in pending]
+    parts.append(on_offer)
     values = [np.concatenate(column) for column in zip(*parts, strict=True)]
     start = len(values[0]) - len(offered)
     first = np.sort(np.unique(settings(values), return_index=True)[1])
@@ -99,26 +98,25 @@ def unmeasured(
         c.encode(own[:1], None).shape[1] for c, own in zip(learned.columns, values, strict=True)
     ]
     sources = torch.repeat_interleave(torch.tensor(widths))
-    rows = [offered.rows[row - start] for row in new]
     found = Candidates(
-        offered.header, rows, take(values, new), points[new], points[:start], sources
+        offered.take(new - start), take(values, new), points[new.tolist()], points[:start], sources
     )
     passed = f"Passed over {counted(len(offered) - len(new))}: measured, pending or listed twice"
     return found, [passed] if len(new) < len(offered) else []
 
 
-def _settled(pending: Table, dataset: Dataset, offered: Table) -> Table:
+def _settled(pending: Table, dataset: Dataset, offered: Table, known: Values) -> Table:
     """With numbers read as where they were copied from: a few rows may not show what 1,250 is."""
-    rows = [list(row) for row in pending.rows]
-    for column, values in zip(dataset.encoding.columns, dataset.values, strict=True):
+    cells = pending.cells.copy()
+    for column, values in zip(dataset.encoding.columns, known, strict=True):
         if column.kind == "number":
-            cells = dataset.table.column(column.name) + offered.column(column.name)
-            numbers = values.tolist() + column.parse(offered).tolist()
-            if column.unit == "%":
-                numbers = [n if np.isnan(n) else Percent(n / 100) for n in numbers]
-            known = dict(zip(map(text, cells), numbers, strict=True))
-            place = pending.position(column.name)
-            for row in rows:
-                if isinstance(row[place], str):
-                    row[place] = known.get(text(row[place]), row[place])
-    return replace(pending, rows=rows)
+            words = [*dataset.table.words(column.name), *offered.words(column.name)]
+            numbers = {
+                word: Percent(number / 100) if column.unit == "%" else number
+                for word, number in zip(words, values.tolist(), strict=True)
+                if not np.isnan(number)
+            }
+            given = pending.column(column.name)
+            read = [numbers.get(text(c), c) if isinstance(c, str) else c for c in given.tolist()]
+            cells[given.name] = np.array(read, object)
+    return replace(pending, cells=cells)

@@ -78,7 +78,7 @@ def _sweep(
     axes.set(xlabel=column.name, ylabel="epistemic (nats)")
     if column.kind == "category":
         axes.bar(range(len(grid)), scores, color=RED, alpha=0.7)
-        labels = [name[:16] or "(missing)" for name in grid]
+        labels = [column.spelled(level)[:16] or "(missing)" for level in grid]
         axes.set_xticks(range(len(grid)), labels, rotation=30, ha="right")
         return
     axes.plot(grid, scores, color=RED)

@@ -12,13 +12,13 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from nf_uncertainty.files import atomic
+from nf_uncertainty.files import Output
 from nf_uncertainty.lab import figures
 from nf_uncertainty.lab.assessment import Assessment
 from nf_uncertainty.lab.prediction import TableModel
 from nf_uncertainty.plots import MAX_PANELS
 from nf_uncertainty.tables import Dataset
-from nf_uncertainty.tables.cells import text
+from nf_uncertainty.tables.cells import spelled
 from nf_uncertainty.tables.encoding import take
 
 LEAST_KNOWN = 10
@@ -37,7 +37,9 @@ TOO_FEW = (
 DRAWING: Any = {"svg.fonttype": "none", "text.parse_math": False, "font.size": 9}
 
 
-def write_page(path: Path, dataset: Dataset, model: TableModel, scored: Assessment | None) -> None:
+def write_page(
+    output: Output, dataset: Dataset, model: TableModel, scored: Assessment | None
+) -> None:
     title = escape(f"{', '.join(dataset.targets)} in {Path(dataset.table.source).name}")
     with matplotlib.rc_context(DRAWING), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -49,7 +51,7 @@ def write_page(path: Path, dataset: Dataset, model: TableModel, scored: Assessme
         *body,
         "</body></html>\n",
     ]
-    with atomic(path) as draft:
+    with output.draft() as draft:
         draft.write_text("\n".join(parts), encoding="utf-8", errors="replace")
 
 
@@ -80,16 +82,10 @@ def _ignorance(dataset: Dataset, model: TableModel) -> Iterator[str]:
     rows = np.flatnonzero(dataset.unlabelled)[:MAX_RANKED]
     if len(rows):
         scores = model.model.epistemic(model.encoding.encode(take(dataset.values, rows)))
-        table, names = dataset.table, model.encoding.names
-        places = list(map(table.position, names))
-        lines = (
-            [
-                table.lines[rows[i]],
-                float(scores[i]),
-                *(text(table.rows[rows[i]][p]) for p in places),
-            ]
-            for i in scores.argsort(descending=True)[:LEAST_KNOWN]
-        )
+        best, names = scores.argsort(descending=True)[:LEAST_KNOWN].cpu(), model.encoding.names
+        table = dataset.table.take(rows[best.numpy()])
+        cells = (map(spelled, table.column(name)) for name in names)
+        lines = zip(table.lines, scores[best].tolist(), *cells, strict=True)
         yield _paragraph("The unlabelled rows that it knows least about:")
         yield _table(["Line", "epistemic", *names], lines)
 

@@ -1,23 +1,27 @@
 """Predicting a table's rows from a checkpoint alone."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
+from typing import overload
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from nf_uncertainty import checkpoints
+from nf_uncertainty.distributions import Prediction
 from nf_uncertainty.errors import InputError, require_count
+from nf_uncertainty.files import Output
 from nf_uncertainty.models import UncertaintyModel, load
-from nf_uncertainty.tables import Encoding, Reading, Table, read_blocks, write_table
-from nf_uncertainty.tables.cells import SCORES, SUMMARIES, Cell, counted
+from nf_uncertainty.tables import Encoding, Reading, Source, Table, read_blocks, write_table
+from nf_uncertainty.tables.cells import SCORES, SUMMARIES, counted
 from nf_uncertainty.tables.columns import STAND_INS
 from nf_uncertainty.tables.encoding import KEY, Values, take
-from nf_uncertainty.tables.writing import check_output, dialect_of, extended
+from nf_uncertainty.tables.writing import beside, check_output, dialect_of, extended
 
 LEVELS = 0.05, 0.5, 0.95
 MAX_SAMPLE_COLUMNS = 10_000
@@ -47,28 +51,45 @@ class TableModel:
             s[KEY] for s in checkpoints.read(path).values() if isinstance(s, dict) and KEY in s
         ]
         assert model.sizes is not None
-        encoding = Encoding.from_plain(saved[0]) if saved else Encoding.of_arrays(*model.sizes)
+        names = (
+            [f"{side}{i}" for i in range(n)] for side, n in zip("xy", model.sizes, strict=True)
+        )
+        encoding = Encoding.from_plain(saved[0]) if saved else Encoding.of_arrays(*names)
         return cls(model, encoding if check_codes else replace(encoding, check_codes=False))
 
-    def inputs(self, path: str | Path, reading: Reading | None = None) -> Tensor:
-        """The rows of a file as x (B, K), for the model's own methods."""
-        return torch.cat([self._x(self._parse(block)) for block in self._read(path, reading)])
+    def inputs(self, path: Source, reading: Reading | None = None) -> Tensor:
+        """The rows of a file or a DataFrame as x (B, K), for the model's own methods."""
+        return torch.cat([self._x(self.parse(block)) for block in self._read(path, reading)])
 
-    def predict(self, path: str | Path, reading: Reading | None = None) -> dict[str, Tensor]:
-        """The columns (B,) that `write` adds to the rows of a file, by name."""
-        parts = [self.columns(self._parse(block)) for block in self._read(path, reading)]
-        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+    @overload
+    def predict(self, path: str | Path, reading: Reading | None = None) -> dict[str, Tensor]: ...
+    @overload
+    def predict(self, path: pd.DataFrame, reading: Reading | None = None) -> pd.DataFrame: ...
+    def predict(
+        self, path: Source, reading: Reading | None = None
+    ) -> dict[str, Tensor] | pd.DataFrame:
+        """The columns that `write` adds: tensors (B,) for a file, a DataFrame for a DataFrame."""
+        parts = [(b.lines, self._summaries(self.parse(b))) for b in self._read(path, reading)]
+        lines, summaries = np.concatenate([p[0] for p in parts]), torch.cat([p[1] for p in parts])
+        if not isinstance(path, pd.DataFrame):
+            return dict(zip(self._names(None), summaries.T.contiguous(), strict=True))
+        frame = pd.DataFrame(summaries.numpy(), lines, self._names(None))
+        return frame.reindex(range(len(path))).set_axis(path.index)
 
     def write(
         self,
-        input: str | Path,
+        input: Source,
         output: str | Path,
         samples: int | None = None,
         reading: Reading | None = None,
+        overwrite: bool = False,
     ) -> list[str]:
         """Copy the rows of `input` to `output` with predictions, or with `samples` draws each.
 
         Only a block of rows is in memory at a time. Returns remarks for the user.
+
+        Args:
+            overwrite: Replace an earlier `output`, which is otherwise kept under a numbered name.
         """
         require_count(1, samples=samples)
         if (samples or 0) * len(self.encoding.targets) > MAX_SAMPLE_COLUMNS:
@@ -76,38 +97,68 @@ class TableModel:
         check_output(output, input)
         blocks, added = self._read(input, reading), self._names(samples)
         first, size = next(blocks), BLOCK_CELLS // len(added)
-        counts, first_lines = Counter[str](), dict[str, int]()
+        counts, first_lines, sizes = Counter[str](), dict[str, int](), list[int]()
 
-        def rows() -> Iterator[list[Cell]]:
+        def frames() -> Iterator[pd.DataFrame]:
             for block in chain([first], blocks):
-                values = self._parse(block)
+                values = self.parse(block)
+                sizes.append(len(block))
                 for name, unfamiliar in self._unfamiliar(values).items():
                     counts[name] += int(unfamiliar.sum())
                     first_lines.setdefault(name, block.lines[unfamiliar.argmax()])
                 for start in range(0, len(block), size):
-                    part = take(values, slice(start, start + size))
+                    part = take(values, rows := slice(start, start + size))
                     numbers = self._samples(part, samples) if samples else self._summaries(part)
-                    yield from map(list.__add__, block.rows[start:], numbers.tolist(), strict=False)
+                    yield beside(block.cells.iloc[rows], numbers.double().numpy())
 
-        written = write_table(output, extended(first.header, added), rows(), dialect_of(first))
+        file = Output(output, overwrite)
+        write_table(file, extended(first.header, added), frames(), dialect_of(first))
         remarks = [
-            f"{name!r} is empty or a new category in {counted(count)}, first on line "
+            f"{name!r} is empty or a new category in {counted(count)}, first on {first.line} "
             f"{first_lines[name]}: predicted over the values seen in training, so less sure"
             for name, count in counts.items()
         ]
-        return [*remarks, f"Wrote {counted(written)} to {output}"]
+        return [*first.notes, *remarks, *file.notes, f"Wrote {counted(sum(sizes))} to {output}"]
+
+    def parse(self, table: Table) -> Values:
+        values = self.encoding.parse(table)
+        for column, own in zip(self.encoding.columns, values, strict=True):
+            if not column.stand_ins:
+                problem = "is missing, and the model was fitted on arrays"
+                table.refuse(column.name, column.unfamiliar(own), problem)
+        return values
 
     def columns(self, values: Values) -> dict[str, Tensor]:
         return dict(zip(self._names(None), self._summaries(values).T, strict=True))
 
-    def _summaries(self, values: Values) -> Tensor:
-        """Each target's `SUMMARIES`, then the `SCORES`, as (B, 7 D + 2)."""
+    def prediction(self, values: Values, levels: Sequence[float]) -> Prediction:
+        """As the model's `predict`, also for rows with a gap or a new category."""
+        rows, parts = zip(
+            *((r, self._pooled(x, levels)[0]) for r, x in self._filled(values)), strict=True
+        )
+        order = torch.cat(rows).argsort()
+        return Prediction(*(torch.cat(p, -2)[..., order, :] for p in zip(*parts, strict=True)))
+
+    def _filled(self, values: Values) -> Iterator[tuple[Tensor, Tensor]]:
+        """Rows' positions and inputs (F, B, K), where F ways fill what is unfamiliar."""
         unfamiliar = self.encoding.unfamiliar(values).sum(1) > 0
-        result = torch.empty(len(unfamiliar), len(self._names(None)), dtype=torch.float64)
         for rows, fillings in (~unfamiliar, [None]), (unfamiliar, range(STAND_INS)):
             if rows.any():
                 x = torch.stack([self._x(take(values, rows), filling) for filling in fillings])
-                result[torch.from_numpy(rows)] = self._pooled(x)
+                yield torch.from_numpy(np.flatnonzero(rows)), x
+
+    def _summaries(self, values: Values) -> Tensor:
+        """Each target's `SUMMARIES`, then the `SCORES`, as (B, 7 D + 2)."""
+        result = torch.empty(len(values[0]), len(self._names(None)), dtype=torch.float64)
+        for rows, x in self._filled(values):
+            (mean, std, noise, ignorance, limits), stretch = self._pooled(x, LEVELS)
+            of_targets = torch.stack([mean, std, *limits, noise, ignorance], -1).flatten(1)
+            aleatoric, epistemic = (
+                getattr(self.model, name)(x.flatten(0, 1)).cpu().view(x.shape[:2]).mean(0)
+                for name in SCORES
+            )
+            epistemic = epistemic + stretch.log().sum(1)
+            result[rows] = torch.column_stack([of_targets, aleatoric, epistemic])
         return result
 
     def _samples(self, values: Values, count: int) -> Tensor:
@@ -120,37 +171,27 @@ class TableModel:
             draws[:, rows] = filled.cpu().where(filling_of == filling, draws[:, rows])
         return draws.permute(1, 2, 0).flatten(1)
 
-    def _pooled(self, x: Tensor) -> Tensor:
-        """The summaries over several fillings (F, B, K) of the same rows.
+    def _pooled(self, x: Tensor, levels: Sequence[float]) -> tuple[Prediction, Tensor]:
+        """The prediction over several fillings (F, B, K) of the same rows.
 
-        How much the filling matters is ignorance. It stretches the quantiles about the mean.
+        How much the filling matters is ignorance. It stretches the quantiles about the mean, by
+        the factor (B, D) that is returned too.
         """
-        model, flat, shape = self.model, x.flatten(0, 1), x.shape[:2]
         means, _, noise, ignorance, quantiles = (
-            part.cpu().unflatten(-2, shape) for part in model.predict(flat, LEVELS)
+            part.cpu().unflatten(-2, x.shape[:2])
+            for part in self.model.predict(x.flatten(0, 1), levels)
         )
         mean, between = means.mean(0), means.var(0, correction=0)
         noise, ignorance = noise.square().mean(0), ignorance.square().mean(0)
         stretch = (1 + between / (noise + ignorance)).sqrt()
         limits = mean + stretch * (quantiles.mean(1) - mean)
-        variances = torch.stack([noise + ignorance + between, noise, ignorance + between])
-        std, *parts = variances.sqrt()
-        aleatoric, epistemic = (getattr(model, n)(flat).cpu().view(shape).mean(0) for n in SCORES)
-        of_targets = torch.stack([mean, std, *limits, *parts], -1).flatten(1)
-        return torch.column_stack([of_targets, aleatoric, epistemic + stretch.log().sum(1)])
+        std, *parts = torch.stack([noise + ignorance + between, noise, ignorance + between]).sqrt()
+        return Prediction(mean, std, parts[0], parts[1], limits), stretch
 
-    def _read(self, path: str | Path, reading: Reading | None) -> Iterator[Table]:
+    def _read(self, path: Source, reading: Reading | None) -> Iterator[Table]:
         reading = reading or Reading()
         codes = [*reading.na_values, *self.encoding.na_values]
         return read_blocks(path, self.encoding.names, replace(reading, na_values=codes))
-
-    def _parse(self, table: Table) -> Values:
-        values = self.encoding.parse(table)
-        for name, unfamiliar in self._unfamiliar(values).items():
-            if not self.encoding.columns[self.encoding.names.index(name)].stand_ins:
-                cell = table.column(name)[unfamiliar.argmax()]
-                raise table.refusal(name, cell, "is missing, and the model was fitted on arrays")
-        return values
 
     def _unfamiliar(self, values: Values) -> dict[str, np.ndarray]:
         columns = zip(self.encoding.names, self.encoding.unfamiliar(values).T, strict=True)

@@ -7,12 +7,14 @@ from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import torch
 from torch.quasirandom import SobolEngine
 
 from nf_uncertainty.errors import InputError
+from nf_uncertainty.lab.spans import as_seen, settle_results
 from nf_uncertainty.tables import Dataset, Table
-from nf_uncertainty.tables.cells import Cell, level, listing, text
+from nf_uncertainty.tables.cells import Cell, listing, spelled, text
 from nf_uncertainty.tables.columns import Column
 from nf_uncertainty.tables.numbers import usual_mark
 
@@ -26,24 +28,31 @@ def from_ranges(
     dataset: Dataset, ranges: Mapping[str, Range], seed: int
 ) -> tuple[Table, list[str]]:
     """Evenly spread rows under the table's header, and a remark on each input with no range."""
-    table, columns = dataset.table, dataset.encoding.columns
+    table = dataset.table
     given = {table.names[table.position(name)]: value for name, value in ranges.items()}
+    if len(given) < len(ranges):
+        raise InputError("`ranges` names a column twice")
     if unused := [name for name in given if name not in dataset.encoding.names]:
         raise InputError(f"`ranges` has {unused[0]!r}, which is not among the inputs")
+    settle_results(dataset)
+    columns = dataset.encoding.columns
     engine = SobolEngine(len(columns), scramble=True, seed=seed)
     shares = engine.draw(CANDIDATES, dtype=torch.float64).numpy()
     mark = usual_mark(table)
     cells, remarks = [[""] * CANDIDATES] * len(table.header), []
     for column, values, share in zip(columns, dataset.values, shares.T, strict=True):
-        known = values[~column.missing(values)]
         if (wanted := given.get(column.name)) is None:
-            wanted = _as_seen(table, column, known)
+            wanted, far = as_seen(column, values)
             shown = listing(wanted) if isinstance(wanted, list) else ":".join(map(text, wanted))
-            remarks.append(f"{column.name!r} has no range, so it takes the table's: {shown}")
+            remark = f"{column.name!r} has no range, so it takes the table's: {shown}"
+            if far.any():
+                odd = listing(list(map(text, np.unique(values[far]))))
+                remark += f". That leaves out the far-off {odd}: check {table.mention(far)}"
+            remarks.append(remark)
         elif isinstance(wanted, str):
             wanted = _parse(column, wanted)
         if isinstance(wanted, tuple):
-            whole = column.kind == "number" and not (known % 1).any()
+            whole = column.kind == "number" and not np.nan_to_num(values % 1).any()
             wanted = _steps(column, wanted, whole)
         if not wanted:
             raise InputError(f"the range of {column.name!r} has no values")
@@ -51,12 +60,10 @@ def from_ranges(
             # As in the table, into which these rows will be pasted.
             wanted = [_with_unit(value, column.unit, mark) for value in wanted]
         cells[table.position(column.name)] = [wanted[i] for i in (share * len(wanted)).astype(int)]
-    rows = [list(row) for row in dict.fromkeys(zip(*cells, strict=True))]
-    lines = list(range(2, len(rows) + 2))
+    rows = pd.DataFrame(list(dict.fromkeys(zip(*cells, strict=True))), dtype=object)
     reading = replace(table.reading, decimal=mark)
-    return replace(
-        table, source="`ranges`", rows=rows, lines=lines, reading=reading, habits={}
-    ), remarks
+    offered = replace(table, source="`ranges`", cells=rows, reading=reading, line="row")
+    return replace(offered, uncomputed={}, habits={}, notes=()), remarks
 
 
 def _with_unit(value: Cell, unit: str, mark: str) -> Cell:
@@ -65,15 +72,11 @@ def _with_unit(value: Cell, unit: str, mark: str) -> Cell:
     return text(value).replace(".", mark) + " " * (unit != "%") + unit
 
 
-def _as_seen(table: Table, column: Column, known: np.ndarray) -> tuple[float, ...] | list[Cell]:
-    if column.kind != "category":
-        return float(known.min()), float(known.max())
-    spelling = {level(text(cell)): text(cell) for cell in reversed(table.column(column.name))}
-    return [spelling[name] for name in dict.fromkeys(known)]
-
-
 def _parse(column: Column, written: str) -> tuple[float, ...] | list[Cell]:
-    bounds, listed = re.split(r":|\.\.", written), list(filter(None, map(text, written.split(","))))
+    bounds, listed = (
+        re.split(r":|\.\.", written),
+        list(filter(None, map(spelled, written.split(",")))),
+    )
     if column.kind != "number":
         return listed
     parts = bounds if len(bounds) > 1 else listed

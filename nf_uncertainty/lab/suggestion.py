@@ -5,21 +5,30 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from nf_uncertainty import acquisition
 from nf_uncertainty.errors import InputError, require_count
+from nf_uncertainty.files import Output
 from nf_uncertainty.lab.candidates import Candidates, offer, read_like, unmeasured
 from nf_uncertainty.lab.fitting import fit_copy
 from nf_uncertainty.lab.prediction import TableModel
 from nf_uncertainty.lab.ranges import Range
 from nf_uncertainty.models import UncertaintyModel
-from nf_uncertainty.tables import Dataset, Reading, read_table, write_table
-from nf_uncertainty.tables.cells import Cell, counted
+from nf_uncertainty.tables import Dataset, Reading, Source, read_table, write_table
+from nf_uncertainty.tables.cells import Cell, Percent, counted, is_empty
 from nf_uncertainty.tables.encoding import Values, take
 from nf_uncertainty.tables.table import Names, as_names
-from nf_uncertainty.tables.writing import check_output, dialect_of, extended
+from nf_uncertainty.tables.writing import (
+    as_typed,
+    beside,
+    check_output,
+    dialect_of,
+    extended,
+    rows_of,
+)
 
 MIN_STEPS = 500
 STEPS_PER_SETTING = 2
@@ -34,23 +43,43 @@ class Suggestion:
     Args:
         added: How many columns that adds.
         notes: Which rows and columns were used, and what else the user should know.
+        decimal: The mark in numbers that are given as text.
     """
 
     header: list[Cell]
-    rows: list[list[Cell]]
+    cells: pd.DataFrame
     added: int
     notes: list[str]
+    decimal: str = "."
+
+    @property
+    def rows(self) -> list[list[Cell]]:
+        return [["" if is_empty(c) else c for c in row] for row in rows_of([self.cells])]
+
+    def to_frame(self) -> pd.DataFrame:
+        """The batch, with numbers as numbers. Rows from a DataFrame keep their index and types."""
+
+        def typed(cells: pd.Series) -> pd.Series:
+            given = [None if is_empty(cell) else cell for cell in cells]
+            numbers = [as_typed(cell, self.decimal) for cell in given]
+            if all(number is None or type(number) in (int, float) for number in numbers):
+                return pd.to_numeric(pd.Series(numbers, cells.index, dtype=object))
+            return pd.Series([str(c) if isinstance(c, Percent) else c for c in given], cells.index)
+
+        columns = [typed(c) if c.dtype == object else c for _, c in self.cells.items()]
+        return pd.concat(columns, axis=1).set_axis(self.header, axis=1)
 
 
 def suggest(
-    path: str | Path,
+    path: Source,
     targets: Names = None,
     n: int = 10,
     *,
     output: str | Path | None = None,
-    candidates: str | Path | None = None,
+    overwrite: bool = False,
+    candidates: Source | None = None,
     ranges: Mapping[str, Range] | None = None,
-    pending: str | Path | Sequence[str | Path] = (),
+    pending: Source | Sequence[Source] = (),
     maximize: str | None = None,
     minimize: str | None = None,
     inputs: Names = None,
@@ -67,10 +96,12 @@ def suggest(
     The columns are chosen as in `TableDataModule`.
 
     Args:
-        output: A file to write the batch to.
-        candidates: A file of rows to choose from. By default the table's unlabelled rows.
+        path: A file or a DataFrame, as are `candidates` and `pending`.
+        output: A file to write the batch to. An earlier one is kept under a numbered name.
+        overwrite: Replace that earlier file instead.
+        candidates: Rows to choose from. By default the table's unlabelled rows.
         ranges: Choose from these values instead, such as `{"T": (20, 80), "gas": ["Ar", "N2"]}`.
-        pending: Files of experiments under way, such as an earlier `output`.
+        pending: Experiments under way, such as an earlier `output`.
         maximize, minimize: A target to search for good values of, instead of learning everywhere.
         model: A built-in model's name, or an untrained model.
         max_steps: A limit on training. By default it grows with the measured settings.
@@ -83,10 +114,12 @@ def suggest(
         raise InputError("give `candidates` or `ranges`, not both")
     if maximize and minimize:
         raise InputError("give `maximize` or `minimize`, not both")
-    pending = [pending] if isinstance(pending, str | Path) else pending
+    pending = [pending] if isinstance(pending, str | Path | pd.DataFrame) else pending
     if output is not None:
         check_output(output, path, candidates, *pending)
     goal, reading = as_names(maximize or minimize), reading or Reading()
+    if len(goal) > 1:
+        raise InputError(f"one target can be searched for at a time, got {', '.join(goal)}")
     targets = as_names(targets) + goal
     table = read_table(path, targets + as_names(inputs), reading)
     file = None if candidates is None else read_like(candidates, table)
@@ -95,8 +128,8 @@ def suggest(
     offered, remarks = offer(dataset, file, ranges, seed)
     pool, passed = unmeasured(dataset, offered, [read_like(path, table) for path in pending])
     notes = dataset.describe() + remarks + passed
-    if len(pool.rows) < n:
-        notes.append(f"Only {counted(len(pool.rows), 'candidate')} to choose from")
+    if len(pool.table) < n:
+        notes.append(f"Only {counted(len(pool.table), 'candidate')} to choose from")
 
     encoding, x = dataset.learn(dataset.labelled)
     x, y = x[dataset.labelled], dataset.y[dataset.labelled]
@@ -107,14 +140,17 @@ def suggest(
 
     names = ["epistemic", *(f"{t}_{end}" for t in dataset.targets for end in ("mean", "std"))]
     predicted = fitted.columns(take(pool.values, chosen))
-    numbers = torch.stack([predicted[name] for name in names], 1).tolist()
-    rows = [pool.rows[row] + added for row, added in zip(chosen, numbers, strict=True)]
-    suggestion = Suggestion(extended(pool.header, names), rows, len(names), notes)
+    numbers = torch.stack([predicted[name] for name in names], 1).numpy()
+    cells = beside(pool.table.take(chosen).cells, numbers)
+    origin = None if ranges is not None else path if candidates is None else candidates
+    labels = origin.index[cells.index] if isinstance(origin, pd.DataFrame) else range(len(cells))
+    # The candidates alone may not show their file's decimal mark.
+    dialect = dialect_of(offered if ranges is not None else table if file is None else file)
+    header = extended(offered.header, names)
     if output is not None:
-        # The candidates alone may not show their file's decimal mark.
-        source = offered if ranges is not None else table if file is None else file
-        write_table(output, suggestion.header, rows, dialect_of(source))
-    return suggestion
+        write_table(written := Output(output, overwrite), header, [cells], dialect)
+        notes += written.notes
+    return Suggestion(header, cells.set_axis(labels), len(names), notes, dialect.decimal)
 
 
 def _choose(fitted: TableModel, pool: Candidates, n: int, goal: int | None, sign: int) -> Tensor:

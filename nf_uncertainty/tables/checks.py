@@ -1,4 +1,4 @@
-"""Numbers that can be read, but hardly mean what they say."""
+"""Numbers that can be read, but are likely codes for a missing value."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from nf_uncertainty.tables.cells import text
-from nf_uncertainty.tables.columns import Column
 from nf_uncertainty.tables.table import Table
 
 NINES = re.compile(r"-9{2,}(\.9+)?|9{3,}(\.9+)?")
@@ -26,26 +25,12 @@ def refuse_code(
     others = distinct[~np.isin(distinct, [end for end in ends if NINES.fullmatch(text(end))])]
     for code in ends:
         if code not in known and _is_code(code, others[others != code]):
-            raise table.refusal(
+            table.refuse(
                 name,
-                table.column(name)[(values == code).argmax()],
+                values == code,
                 f"looks like a code for a missing value. If so, give `na_values` {text(code)}; "
                 "if it is measured, give `check_codes` false",
             )
-
-
-def refuse_fractions(
-    table: Table, column: Column, values: np.ndarray, known: Sequence | np.ndarray
-) -> None:
-    """Refuse 0.12 where the `known` values are in percent, or a workbook's 12% beside a bare 12."""
-    sizes, usual = np.nan_to_num(np.abs(values)), np.abs(known)
-    if not 0 < sizes.max(initial=0) <= 1 or (usual > 1).sum() <= (usual <= 1).sum():
-        return
-    cell = table.column(column.name)[sizes.argmax()]
-    if text(cell).endswith("%") != (column.unit == "%"):
-        way = "with" if column.unit == "%" else "without"
-        problem = f"may be off by a factor of 100: write it {way} a % sign, as the fitted rows are"
-        raise table.refusal(column.name, cell, problem)
 
 
 def _is_code(code: float, rest: np.ndarray) -> bool:

@@ -1,12 +1,12 @@
 """One column: how its cells are read, and how its values become a model's inputs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
-from nf_uncertainty.tables.cells import MISSING, level, text
+from nf_uncertainty.tables.cells import MISSING, level
 from nf_uncertainty.tables.dates import parse_dates, parse_times
 from nf_uncertainty.tables.numbers import parse_numbers
 from nf_uncertainty.tables.table import Table
@@ -24,6 +24,7 @@ class Column:
     Args:
         unit: What the numbers are written with, such as %.
         day_first: How the training file wrote its dates, if that mattered.
+        spellings: The user's own word for each category, by its `level`.
         levels: The categories. A missing one is "".
         stand_ins: Values that span the training rows, in order, for a cell that has none.
         had_gaps: Whether training rows had missing numbers, which an extra input then marks.
@@ -33,21 +34,43 @@ class Column:
     kind: Kind = "number"
     unit: str = ""
     day_first: bool | None = None
+    spellings: Mapping[str, str] = field(default_factory=dict)
     levels: Sequence[str] = ()
     stand_ins: Sequence[float | str] = ()
     had_gaps: bool = False
 
-    def parse(self, table: Table, hint: str = "") -> np.ndarray:
-        """Floats with NaN for what is missing, or for categories their names."""
+    def parse(self, table: Table, known: np.ndarray | None = None, hint: str = "") -> np.ndarray:
+        """Floats with NaN for what is missing, or for categories their levels.
+
+        Args:
+            known: Its values in the table that the model is fitted on.
+        """
         if self.kind == "number":
-            return parse_numbers(table, self.name, self.unit, hint)
+            usual = self.stand_ins if known is None else known
+            return parse_numbers(table, self.name, self.unit, usual, hint)
         if self.kind == "date":
             return parse_dates(table, self.name, self.day_first)
         if self.kind == "time":
             return parse_times(table, self.name)
-        missing = MISSING | set(table.reading.na_values)
-        written = map(text, table.column(self.name))
-        return np.array(["" if word in missing else level(word) for word in written], object)
+        # A word like NA that was once kept as a category stays one.
+        kept = {*self.spellings.values(), *table.reading.not_missing} - {""}
+        missing = (MISSING - kept) | {*table.reading.na_values}
+        words = table.words(self.name)
+        levels = {word: "" if word in missing else level(word) for word in words.unique()}
+        return words.map(levels).to_numpy(object, copy=True)
+
+    @property
+    def input_names(self) -> list[str]:
+        if self.kind == "category":
+            return [
+                *(f"{self.name}={self.spelled(key)}" for key in self.levels),
+                f"new {self.name}",
+            ]
+        name = self.name if self.kind == "number" else f"{self.name} as a number"
+        return [name, f"missing {self.name}"] if self.had_gaps else [name]
+
+    def spelled(self, level: str) -> str:
+        return self.spellings.get(level, level)
 
     def missing(self, values: np.ndarray) -> np.ndarray:
         return values == "" if self.kind == "category" else np.isnan(values)

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
+import pandas as pd
 
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.tables import kinds
@@ -14,6 +16,9 @@ from nf_uncertainty.tables.encoding import Encoding, Values, settings, take
 from nf_uncertainty.tables.table import Names, Table, as_names
 
 PENDING = "pending"
+AS_ASKED = "as asked"
+AFTERWARDS = "it is only known once a row is measured"
+TELLTALE, TELLTALE_VALUES = 0.95, 6
 AS_TEXT = ". If the column is not numbers, name it in `categories` or `ignore`"
 
 
@@ -30,6 +35,7 @@ class Dataset:
         y: The targets (N, D), with NaN where there is none.
         labelled, unlabelled, pending: Masks of the rows. A row with only some of its targets,
             or with no input, is in none.
+        asked: The columns that the user named as inputs.
         left_out: The reason for each column that is not used.
     """
 
@@ -53,7 +59,7 @@ class Dataset:
             raise InputError("name the columns to predict in `targets`")
         self._read_targets()
         chosen, as_categories = self._own(inputs), self._own(categories)
-        asked = chosen + as_categories + self._own(keep)
+        self.asked = asked = chosen + as_categories + self._own(keep)
         if both := [name for name in self.targets if name in asked]:
             raise InputError(f"column {both[0]!r} is a target, so it cannot be an input")
         offered = self._offered(chosen, ignore, asked)
@@ -67,7 +73,7 @@ class Dataset:
             if isinstance(column, str):
                 self.left_out[name] = column
             else:
-                found.append((column, column.parse(table, AS_TEXT)))
+                found.append((column, column.parse(table, hint=AS_TEXT)))
         columns = [column for column, _ in found]
         self.encoding = Encoding(columns, self.targets, table.reading.na_values, check_codes)
         self.values: Values = [values for _, values in found]
@@ -81,12 +87,40 @@ class Dataset:
             ):
                 self.leave_out(column.name, kinds.ONLY_PROGRESS)
         self._require_inputs()
-        # A footnote, a line of units or an unnamed total.
+        # A footnote or an unnamed total.
         self.blank = self.encoding.missing(self.values).all(1) & ~self.pending
         self.labelled, self.unlabelled = self.labelled & ~self.blank, self.unlabelled & ~self.blank
         for name, values in zip(self.targets, self.y.T, strict=True) if check_codes else ():
             refuse_code(table, name, values)
         self.encoding.check(table, self.values)
+        for name in self.unset():
+            if name not in asked and self.telltale(name):
+                self.leave_out(name, AFTERWARDS)
+
+    @property
+    def planned(self) -> np.ndarray:
+        """The rows that have inputs and await their targets."""
+        return (self.unlabelled | self.pending) & ~self.encoding.missing(self.values).all(1)
+
+    def unset(self) -> list[str]:
+        """The inputs that most labelled rows have and no planned row has, as results would be."""
+        gaps, planned = self.encoding.missing(self.values), self.planned
+        unset = gaps[planned].all(0) & planned.any() & (gaps[self.labelled].mean(0) < 0.5)
+        return list(compress(self.encoding.names, unset))
+
+    def telltale(self, name: str) -> str | None:
+        """The target that the input `name` all but gives, if there is one."""
+        place = self.encoding.names.index(name)
+        if self.encoding.columns[place].kind != "number":
+            return None
+        rows = pd.DataFrame(self.y[self.labelled], columns=self.targets)
+        own = pd.Series(self.values[place][self.labelled])
+        if own.nunique() < TELLTALE_VALUES:
+            return None
+        with np.errstate(invalid="ignore"):
+            # Ranks find a curved relation, and values a straight one with noise near 0.
+            bonds = np.fmax(rows.corrwith(own).abs(), rows.rank().corrwith(own.rank()).abs())
+        return str(bonds.idxmax()) if bonds.max() >= TELLTALE else None
 
     def leave_out(self, name: str, reason: str) -> None:
         columns, place = list(self.encoding.columns), self.encoding.names.index(name)
@@ -119,7 +153,7 @@ class Dataset:
         counts = ", ".join(f"{rows.sum()} {name}" for name, rows in sorts.items() if rows.any())
         partly = ~(self.labelled | self.unlabelled | self.pending | self.blank)
         unused = {"only some targets are given": partly, "no input is given": self.blank}
-        return [f"{table.source}: {counted(len(table))}, {counts}"] + [
+        return [f"{table.source}: {counted(len(table))}, {counts}", *table.notes] + [
             f"Not used, because {why}: {table.mention(rows)}"
             for why, rows in unused.items()
             if rows.any()
@@ -131,9 +165,11 @@ class Dataset:
             use = f"{column.kind} in {column.unit}" if column.unit else column.kind
             gaps = column.missing(values)
             if column.kind == "category":
-                use += f": {listing(sorted(set(values[~gaps])))}"
+                use += f": {listing(list(map(column.spelled, sorted(set(values[~gaps])))))}"
             if (gaps & self.labelled).any():
                 use += f"; missing in {self.table.mention(gaps & self.labelled)}, still used"
+            if column.kind == "category" and (self.table.words(column.name)[gaps] == "NA").any():
+                use += "; NA counts as missing"
             uses[column.name] = use
         return uses | {name: f"left out: {reason}" for name, reason in self.left_out.items()}
 
@@ -144,13 +180,13 @@ class Dataset:
     def _read_targets(self) -> None:
         table = self.table
         self.y = np.column_stack([kinds.number_column(table, t).parse(table) for t in self.targets])
-        marks = [[text(c).lower() == PENDING for c in table.column(t)] for t in self.targets]
+        marks = [table.words(target).str.lower() == PENDING for target in self.targets]
         self.pending = np.any(marks, 0)
         self.labelled = ~np.isnan(self.y).any(1)
         self.unlabelled = np.isnan(self.y).all(1) & ~self.pending
         if self.labelled.sum() < 2:
             raise InputError(
-                f"{table.source} has {counted(self.labelled.sum())} with a value for "
+                f"{table.source} has {counted(int(self.labelled.sum()))} with a value for "
                 f"{' and '.join(map(repr, self.targets))}, and a model needs at least 2"
             )
 
@@ -161,13 +197,13 @@ class Dataset:
         ignored = {p for n in as_names(ignore) for p in table.matches(n) or [table.position(n)]}
         for place, name in enumerate(table.names):
             if not name:
-                if any(text(row[place]) for row in table.rows):
+                if any(map(text, table.cells[place])):
                     self.left_out[f"column {place + 1}"] = "it has no name"
             elif place in ignored and name in chosen + self.targets:
                 option = "inputs" if name in chosen else "targets"
                 raise InputError(f"column {name!r} is in both `{option}` and `ignore`: choose one")
             elif place in ignored or (chosen and name not in chosen + self.targets):
-                self.left_out[name] = "as asked"
+                self.left_out[name] = AS_ASKED
             elif is_added(name, self.targets) and name not in asked + self.targets:
                 self.left_out[name] = "it describes a target"
             elif name not in self.targets:

@@ -1,40 +1,31 @@
-"""Dates as days since 1970, and times of day as hours."""
+"""Dates as days since 1970, and times of day as hours. pandas reads the dates."""
 
-import math
 import re
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, timedelta
 from itertools import chain
 
 import numpy as np
-from dateutil import parser
+import pandas as pd
+from dateutil.parser import parserinfo
 
-from nf_uncertainty.tables.cells import Cell, text
-from nf_uncertainty.tables.numbers import is_missing
 from nf_uncertainty.tables.table import Table
 
-MONTH = rf"({'|'.join(chain(*parser.parserinfo.MONTHS))})\.?"
-MONTH_YEAR = re.compile(rf"{MONTH}-\d\d", re.IGNORECASE)
-CLOCK = r"([T ]\d\d?:\d\d.*)?"
-YEAR_LAST = re.compile(rf"(\d\d?)([./-])(\d\d?)\2(\d\d|\d{{4}}){CLOCK}")
-PLAIN_DATE = re.compile(
-    rf"(\d{{4}}([./-])\d\d?\2\d\d?|\d{{4}}-(0\d|1[012])|(\d\d?[ .-]*)?{MONTH}[ -]\d\d(\d\d)?"
-    rf"|{MONTH} \d\d?,? \d{{4}}){CLOCK}",
-    re.IGNORECASE,
+# pandas finds a date in much else, such as 3a and 1-2, so these say what counts as one.
+MONTH = rf"(?i:{'|'.join(chain(*parserinfo.MONTHS))})\.?"
+CLOCK = r"(?:[T ]\d\d?:\d\d.*)?"
+YEAR_LAST = rf"([0-3]?\d)[./-]([0-3]?\d)[./-](?:\d\d|\d{{4}}){CLOCK}"
+DATE = re.compile(
+    rf"{YEAR_LAST}|(?:\d{{4}}[./-]\d\d?[./-]\d\d?|\d{{4}}-(?:0\d|1[012])"
+    rf"|(?:\d\d?[ .-]*)?{MONTH}[ -]\d\d(?:\d\d)?|{MONTH} \d\d?,? \d{{4}}){CLOCK}"
 )
-TIME = re.compile(r"(\d\d?)(?::|\.(?=\d\d\.))([0-5]\d)(?:[:.]([0-5]\d(?:\.\d+)?))? ?([AaPp][Mm])?")
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+TIME = r"(\d\d?)(?::|\.(?=\d\d\.))([0-5]\d)(?:[:.]([0-5]\d(?:\.\d+)?))? ?([AaPp][Mm])?"
+ZONED_TIME = re.compile(rf"{TIME}(?: ?(?:UTC|GMT|Z|[+-]\d).*)?")
+YEARS_AHEAD = 10
 
 
-def is_date(cell: Cell) -> bool:
-    written = text(cell)
-    if match := YEAR_LAST.fullmatch(written):
-        low, high = sorted([int(match[1]), int(match[3])])
-        return 1 <= low <= 12 and high <= 31
-    return isinstance(cell, date) or bool(PLAIN_DATE.fullmatch(written))
-
-
-def is_time(cell: Cell) -> bool:
-    return isinstance(cell, time | timedelta) or bool(TIME.fullmatch(text(cell)))
+def is_date(word: str) -> bool:
+    match = DATE.fullmatch(word)
+    return bool(match and (match[1] is None or 1 <= min(int(match[1]), int(match[2])) <= 12))
 
 
 def day_order(table: Table, name: str, usual: bool | None = None) -> bool | None:
@@ -42,63 +33,53 @@ def day_order(table: Table, name: str, usual: bool | None = None) -> bool | None
 
     It is `None` if no cell needs to know.
     """
-    known = table.reading.day_first
-    known = table.habits.get(f"day first in {name}") if known is None else known
-    doubtful = None
-    for cell in dict.fromkeys(table.column(name)):
-        if not (match := YEAR_LAST.fullmatch(text(cell))):
-            continue
-        first, second = int(match[1]), int(match[3])
-        # Dates with points are not written month first anywhere.
-        if max(first, second) > 12 or (match[2] == "." and known is None):
-            if known not in (None, second <= 12):
-                order = "day" if known else "month"
-                raise table.refusal(name, cell, f"does not have the {order} first, as others do")
-            known = second <= 12
-        elif first != second:
-            doubtful = doubtful or cell
-    if known is None and doubtful:
-        if usual is None:
-            problem = "could have the day or the month first: give `day_first` as true or false"
-            raise table.refusal(name, doubtful, problem)
+    words, key = table.words(name), f"day first in {name}"
+    known = table.habits.get(key) if table.reading.day_first is None else table.reading.day_first
+    first, second = words.str.extract(f"^{YEAR_LAST}$").astype(float).to_numpy().T
+    late = np.fmax(first, second) > 12
+    # Dates with points are not written month first anywhere.
+    telling = late | words.str.match(r"\d\d?\.\d\d?\.").to_numpy()
+    if known is None and telling.any():
+        known = bool(second[telling.argmax()] <= 12)
+    order = "day" if known else "month"
+    table.refuse(name, late & ((second <= 12) != known), f"does not have the {order} first")
+    if known is None and (doubtful := np.abs(first - second) > 0).any():
+        problem = "could have the day or the month first: give `day_first` as true or false"
+        table.refuse(name, doubtful & (usual is None), problem)
         known = usual
-    table.habits[f"day first in {name}"] = known
+    table.habits[key] = known
     return known
 
 
 def parse_dates(table: Table, name: str, usual: bool | None = None) -> np.ndarray:
-    day_first = bool(day_order(table, name, usual))
-
-    def days(cell: Cell) -> float:
-        written = text(cell)
-        if is_missing(written, table):
-            return math.nan
-        try:
-            if not is_date(cell):
-                raise ValueError(written)
-            # Told that days come first, dateutil would also read 2024-01-02 as February.
-            swap = day_first and bool(YEAR_LAST.fullmatch(written))
-            # Spreadsheets show January 2024 as Jan-24, in which dateutil sees a day.
-            written = f"1-{written}" if MONTH_YEAR.fullmatch(written) else written
-            moment = parser.parse(written, default=EPOCH, dayfirst=swap)
-            return (moment - EPOCH) / timedelta(days=1)
-        except ValueError, OverflowError:
-            raise table.refusal(name, cell, "is not a date such as 2024-12-31") from None
-
-    cells = table.column(name)
-    known = {cell: days(cell) for cell in dict.fromkeys(cells)}
-    return np.array([known[cell] for cell in cells])
+    words = table.words(name)
+    missing = table.is_missing(words)
+    dates = words.where(words.map(is_date) & ~missing)
+    if day_order(table, name, usual):
+        # pandas' own `dayfirst` would also read 2024-01-02 as February.
+        dates = dates.str.replace(r"^(\d\d?)[./-](\d\d?)[./-]", r"\2/\1/", regex=True)
+    # Spreadsheets show January 2024 as Jan-24. And pandas takes UTC+3 for three hours behind.
+    dates = dates.str.replace(rf"^({MONTH})[ -](\d\d)$", r"1-\1-\2", regex=True)
+    dates = dates.str.replace(r"(?:UTC|GMT) ?([+-])", r"\1", regex=True)
+    moments = pd.to_datetime(dates, format="mixed", utc=True, errors="coerce").dt.as_unit("us")
+    problem = "is not a date such as 2024-12-31 or 2024-12-31 18:30+01:00"
+    table.refuse(name, moments.isna() & ~missing, problem)
+    # Experiments lie in the past or soon ahead, so 68 is 1968.
+    short = ~words.str.match(r"[^:]*\d{4}")
+    ahead = short & (moments.dt.year > date.today().year + YEARS_AHEAD)
+    moments = moments.mask(ahead, moments - pd.DateOffset(years=100))
+    return ((moments - pd.Timestamp(0, unit="us", tz="UTC")) / timedelta(days=1)).to_numpy(float)
 
 
 def parse_times(table: Table, name: str) -> np.ndarray:
-    def hours(cell: Cell) -> float:
-        if isinstance(cell, timedelta):
-            return cell / timedelta(hours=1)
-        if is_missing(text(cell), table):
-            return math.nan
-        if not (match := TIME.fullmatch(text(cell))):
-            raise table.refusal(name, cell, "is not a time such as 18:30")
-        hour = int(match[1]) % 12 + 12 * (match[4].lower() == "pm") if match[4] else int(match[1])
-        return hour + int(match[2]) / 60 + float(match[3] or 0) / 3600
-
-    return np.array([hours(cell) for cell in table.column(name)])
+    """pandas reads neither 18.30.00 nor a duration such as 30:15."""
+    words = table.words(name)
+    parts = words.mask(missing := table.is_missing(words)).str.extract(f"^{TIME}$")
+    hour, minute, second = (parts[place].astype(float) for place in range(3))
+    hour = hour.mask(parts[3].notna(), hour % 12 + 12 * (parts[3].str.lower() == "pm"))
+    spans = [
+        c / timedelta(hours=1) if isinstance(c, timedelta) else np.nan for c in table.column(name)
+    ]
+    hours = np.where(np.isnan(spans), hour + minute / 60 + second.fillna(0) / 3600, spans)
+    table.refuse(name, np.isnan(hours) & ~missing, "is not a time such as 18:30")
+    return hours

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.tables.checks import refuse_code, refuse_fractions
+from nf_uncertainty.tables.cells import level
+from nf_uncertainty.tables.checks import refuse_code
 from nf_uncertainty.tables.columns import STAND_INS, Column
 from nf_uncertainty.tables.table import Table
 
@@ -43,12 +44,12 @@ class Encoding:
     check_codes: bool = True
 
     @classmethod
-    def of_arrays(cls, inputs: int, outputs: int) -> Encoding:
-        return cls([Column(f"x{i}") for i in range(inputs)], [f"y{i}" for i in range(outputs)])
+    def of_arrays(cls, inputs: Sequence[str], outputs: Sequence[str]) -> Encoding:
+        return cls([Column(name) for name in inputs], outputs)
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Encoding:
-        columns = [Column(**column) for column in plain["columns"]]
+        columns = [_migrated(Column(**column)) for column in plain["columns"]]
         return cls(columns, plain["targets"], plain["na_values"], plain.get("check_codes", True))
 
     def plain(self) -> dict[str, Any]:
@@ -58,6 +59,11 @@ class Encoding:
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @property
+    def input_names(self) -> list[str]:
+        """A name for each of the model's inputs. A column of complete numbers keeps its own."""
+        return [name for column in self.columns for name in column.input_names]
 
     def learn(self, values: Values) -> Encoding:
         columns = [column.learn(own) for column, own in zip(self.columns, values, strict=True)]
@@ -70,26 +76,24 @@ class Encoding:
 
     def parse(self, table: Table, known: Values | None = None) -> Values:
         """The cells of new rows, checked beside the `known` values, or else the stand-ins."""
-        values = [column.parse(table) for column in self.columns]
+        usual: Sequence[np.ndarray | None] = known or [None] * len(self.columns)
+        values = [c.parse(table, own) for c, own in zip(self.columns, usual, strict=True)]
         self.check(table, values, known)
         return values
 
     def check(self, table: Table, values: Values, known: Values | None = None) -> None:
         for place, column in enumerate(self.columns):
-            if column.kind != "number":
-                continue
-            usual = known[place] if known else column.stand_ins
-            refuse_fractions(table, column, values[place], usual)
-            if self.check_codes:
+            if column.kind == "number" and self.check_codes:
+                usual = known[place] if known else column.stand_ins
                 refuse_code(table, column.name, values[place], usual)
 
     def missing(self, values: Values) -> np.ndarray:
         """Which cells (B, columns) are missing."""
-        return np.column_stack(list(map(Column.missing, self.columns, values, strict=True)))
+        return np.column_stack([c.missing(v) for c, v in zip(self.columns, values, strict=True)])
 
     def unfamiliar(self, values: Values) -> np.ndarray:
         """Which cells (B, columns) hold what no training row did: a new category, or nothing."""
-        return np.column_stack(list(map(Column.unfamiliar, self.columns, values, strict=True)))
+        return np.column_stack([c.unfamiliar(v) for c, v in zip(self.columns, values, strict=True)])
 
     def encode(self, values: Values, stand_in: int | None = None) -> np.ndarray:
         """Model inputs (B, K). `stand_in` is one of `STAND_INS` ways to fill unfamiliar cells."""
@@ -99,3 +103,13 @@ class Encoding:
             turn = None if stand_in is None else (stand_in * 2**place + place) % STAND_INS
             parts.append(column.encode(own, turn))
         return np.hstack(parts)
+
+
+def _migrated(column: Column) -> Column:
+    """Before format 5, full-width letters and subscripts made levels of their own."""
+    if column.kind != "category" or column.spellings:
+        return column
+    keys = {old: old if level(old) in column.levels else level(old) for old in column.levels}
+    stand_ins = [keys[str(old)] for old in column.stand_ins]
+    spellings = {new: old for old, new in keys.items() if new != old}
+    return replace(column, levels=[*keys.values()], stand_ins=stand_ins, spellings=spellings)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import time, timedelta
 
 from nf_uncertainty.tables.cells import Cell, text
-from nf_uncertainty.tables.dates import is_time
+from nf_uncertainty.tables.dates import ZONED_TIME
 from nf_uncertainty.tables.table import Table
 
 RATIO = re.compile(r"\d+(:\d+)+")
@@ -18,13 +18,17 @@ PADDED = re.compile(r"(?<!\d)0\d")
 MOST_RATIOS = 20
 
 
+def is_time(cell: Cell) -> bool:
+    return isinstance(cell, time | timedelta) or bool(ZONED_TIME.fullmatch(text(cell)))
+
+
 def are_ratios(table: Table, name: str, sample: Sequence[Cell]) -> bool:
     """What could be either is taken for ratios: as categories they put no false order on rows."""
     named, timed = RATIO_NAME.search(name), TIME_NAME.search(name)
-    for cell in table.column(name) if named and not timed else ():
-        if isinstance(cell, time | timedelta):
-            problem = "is a ratio that the spreadsheet made a time: format the column as text"
-            raise table.refusal(name, cell, f"{problem}, and type it again")
+    if named and not timed:
+        made = table.column(name).map(lambda cell: isinstance(cell, time | timedelta))
+        problem = "is a ratio that the spreadsheet made a time: format the column as text"
+        table.refuse(name, made, f"{problem}, and type it again")
     written = set(map(text, sample))
     ratios = {text(c) for c in sample if isinstance(c, str) and RATIO.fullmatch(text(c))}
     if 2 * len(ratios) <= len(written):
