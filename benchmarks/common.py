@@ -12,9 +12,9 @@ from typing import Any
 import torch
 
 from nf_uncertainty.models import BUILT_IN, DeepEnsemble
-from nf_uncertainty.quiet import own_trainer, quiet_lightning
 from nf_uncertainty.study import tables
 from nf_uncertainty.study.grid import Grid, exit_if_failed
+from nf_uncertainty.training.quiet import own_trainer, quiet_lightning
 
 MODELS = BUILT_IN | {"DeepEnsemble deterministic": partial(DeepEnsemble, deterministic=True)}
 Row = dict[str, Any]

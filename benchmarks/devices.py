@@ -11,9 +11,9 @@ import torch
 from common import fit, seconds
 from sizes import call, draw
 
-from nf_uncertainty.arrays import Rows
 from nf_uncertainty.datamodules import ArrayDataModule
 from nf_uncertainty.models import BUILT_IN, UncertaintyModel
+from nf_uncertainty.runtime.arrays import Rows
 
 MODELS = "NflowsBase", "NflowsOut", "PNE"
 CASES = [

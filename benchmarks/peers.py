@@ -16,7 +16,7 @@ import torch
 from common import MODELS, seconds
 from torch import Tensor, nn
 
-from nf_uncertainty.arrays import Rows
+from nf_uncertainty.runtime.arrays import Rows
 
 MEMBERS, SAMPLES = 5, 10
 Operations = dict[str, Callable[[], object]]

@@ -12,9 +12,9 @@ import torch
 from common import fit, grid_options, run_grid, seconds, show
 
 from nf_uncertainty.acquisition import choose
-from nf_uncertainty.arrays import Rows
 from nf_uncertainty.datamodules import ArrayDataModule
 from nf_uncertainty.models import BUILT_IN
+from nf_uncertainty.runtime.arrays import Rows
 
 CASES = ["1x1x5", "8x1x5", "100x1x5", "8x10x5", "8x50x5", "8x1x50"]
 METHODS = "step", "log_prob", "sample", "predict", "aleatoric", "epistemic", "choose"

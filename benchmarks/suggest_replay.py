@@ -18,11 +18,11 @@ import torch
 from common import run_grid, show
 from table_sets import read_set, summary, table_options
 
-from nf_uncertainty.arrays import Rows
-from nf_uncertainty.files import write_csv
 from nf_uncertainty.lab import suggest
 from nf_uncertainty.lab.fitting import fit_copy
 from nf_uncertainty.lab.scores import score
+from nf_uncertainty.runtime.arrays import Rows
+from nf_uncertainty.runtime.files import write_csv
 from nf_uncertainty.tables.encoding import settings
 
 BATCH = 10

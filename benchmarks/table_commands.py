@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from common import grid_options, run_grid, show
 
-from nf_uncertainty.files import write_csv
+from nf_uncertainty.runtime.files import write_csv
 
 INPUTS = 8
 OURS = "-m nf_uncertainty"

@@ -14,10 +14,10 @@ import torch
 from common import run_grid, show
 from table_sets import UCI, read_set, summary, table_options
 
-from nf_uncertainty.arrays import Rows
 from nf_uncertainty.lab.fitting import fit_copy
 from nf_uncertainty.lab.scores import Predictive, Scores, gaussian, score
-from nf_uncertainty.recording import recording_step
+from nf_uncertainty.runtime.arrays import Rows
+from nf_uncertainty.training.recording import recording_step
 
 MAX_TREES = 2000
 PATIENCE = 50

@@ -18,11 +18,11 @@ from common import MODELS, fit
 from lightning import seed_everything
 
 from nf_uncertainty.acquisition import choose
-from nf_uncertainty.arrays import Rows
 from nf_uncertainty.callbacks import ActiveLearning
 from nf_uncertainty.datamodules import BimodalDataModule, PoolDataModule
-from nf_uncertainty.evaluation import evaluate
-from nf_uncertainty.schedule import Cycle
+from nf_uncertainty.metrics.evaluation import evaluate
+from nf_uncertainty.runtime.arrays import Rows
+from nf_uncertainty.training.schedule import Cycle
 
 ROUNDS = 100
 

@@ -11,14 +11,16 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from nf_uncertainty import guard, ranks, training
 from nf_uncertainty.acquisition import Criterion, choose
 from nf_uncertainty.callbacks.ledger import Ledger, locate
 from nf_uncertainty.callbacks.report import TABLE_ROUNDS, Report, free_folder
 from nf_uncertainty.datamodules import PoolDataModule
 from nf_uncertainty.errors import InputError, LabelError, require_count, require_one_of
-from nf_uncertainty.nn import evaluating
-from nf_uncertainty.seeding import new_seed, reseed, seeded
+from nf_uncertainty.networks.mlp import evaluating
+from nf_uncertainty.runtime import ranks
+from nf_uncertainty.runtime.seeding import new_seed, reseed, seeded
+from nf_uncertainty.training import guard
+from nf_uncertainty.training import preparation as training
 
 METHODS = "log_prob", "sample", "aleatoric", "epistemic"
 ROUND_STEPS = 500, 100

@@ -9,7 +9,7 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from nf_uncertainty.datamodules import DynamicsDataModule, PoolDataModule
-from nf_uncertainty.seeding import seeded
+from nf_uncertainty.runtime.seeding import seeded
 
 
 class Figures(Callback):

@@ -8,11 +8,11 @@ import torch
 from lightning import Trainer
 from tqdm.auto import tqdm
 
-from nf_uncertainty import ranks
 from nf_uncertainty.callbacks.figures import save_figures
 from nf_uncertainty.datamodules import PoolDataModule, TableDataModule
-from nf_uncertainty.evaluation import evaluate
-from nf_uncertainty.files import write_csv
+from nf_uncertainty.metrics.evaluation import evaluate
+from nf_uncertainty.runtime import ranks
+from nf_uncertainty.runtime.files import write_csv
 
 TABLE_ROUNDS = 0, 10, 25, 50, 100
 

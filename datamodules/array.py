@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nf_uncertainty.arrays import Array, Rows, as_rows, as_table
 from nf_uncertainty.datamodules.base import BatchSize, PoolDataModule, Splits
 from nf_uncertainty.errors import InputError, require_count
-from nf_uncertainty.training import require_enough
+from nf_uncertainty.runtime.arrays import Array, Rows, as_rows, as_table
+from nf_uncertainty.training.preparation import require_enough
 
 BOX_POOL = 100_000
 

@@ -10,11 +10,11 @@ import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
-from nf_uncertainty import ranks
-from nf_uncertainty.arrays import Rows
 from nf_uncertainty.errors import InputError, LabelError, require_count
-from nf_uncertainty.evaluation import Truth
-from nf_uncertainty.seeding import new_seed, seeded
+from nf_uncertainty.metrics.evaluation import Truth
+from nf_uncertainty.runtime import ranks
+from nf_uncertainty.runtime.arrays import Rows
+from nf_uncertainty.runtime.seeding import new_seed, seeded
 
 MIN_STEPS = 100
 VAL_SIZE = 500

@@ -15,11 +15,11 @@ import gymnasium as gym
 import numpy as np
 from tqdm.auto import tqdm
 
-from nf_uncertainty.arrays import as_tensor
 from nf_uncertainty.datamodules import envs, simulators
 from nf_uncertainty.datamodules.policies import Policy
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.files import atomic
+from nf_uncertainty.runtime.arrays import as_tensor
+from nf_uncertainty.runtime.files import atomic
 
 PROBE_STEPS = 300
 Arrays = dict[str, np.ndarray]

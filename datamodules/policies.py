@@ -12,7 +12,7 @@ from torch import nn
 
 from nf_uncertainty.datamodules import envs
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.files import atomic
+from nf_uncertainty.runtime.files import atomic
 
 ACTORS = Path(__file__).parent / "actors"
 UNITS = 256

@@ -8,7 +8,6 @@ from typing import Any, get_args
 
 import numpy as np
 
-from nf_uncertainty.arrays import as_table, as_tensor
 from nf_uncertainty.datamodules.autoreset import (
     Autoreset,
     envs_come_first,
@@ -17,6 +16,7 @@ from nf_uncertainty.datamodules.autoreset import (
     require_one_stream,
 )
 from nf_uncertainty.errors import InputError, require_one_of
+from nf_uncertainty.runtime.arrays import as_table, as_tensor
 
 STATES = "states", "observations", "obs"
 NEXT_STATES = "next_states", "next_observations", "next_obs"

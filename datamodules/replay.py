@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from nf_uncertainty.arrays import as_rows
 from nf_uncertainty.datamodules.base import VAL_SIZE, Splits
 from nf_uncertainty.datamodules.transitions import DynamicsDataModule
 from nf_uncertainty.errors import require_at_least, require_count
-from nf_uncertainty.evaluation import Truth
-from nf_uncertainty.training import MIN_ROWS
+from nf_uncertainty.metrics.evaluation import Truth
+from nf_uncertainty.runtime.arrays import as_rows
+from nf_uncertainty.training.preparation import MIN_ROWS
 
 PAPER_NOISE = 0.2
 

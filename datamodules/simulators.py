@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.classic_control import PendulumEnv
 
-from nf_uncertainty.evaluation import TRUTH_INPUTS, TRUTH_SAMPLES
+from nf_uncertainty.metrics.evaluation import TRUTH_INPUTS, TRUTH_SAMPLES
 
 CHECKED_STEPS = 5
 

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from nf_uncertainty.arrays import Rows
 from nf_uncertainty.datamodules.base import VAL_SIZE, PoolDataModule, Splits
 from nf_uncertainty.distributions import Mixture
+from nf_uncertainty.distributions.members import Members
 from nf_uncertainty.errors import require_count
-from nf_uncertainty.evaluation import TRUTH_INPUTS, TRUTH_SAMPLES, Truth
-from nf_uncertainty.members import Members
-from nf_uncertainty.training import MIN_ROWS
+from nf_uncertainty.metrics.evaluation import TRUTH_INPUTS, TRUTH_SAMPLES, Truth
+from nf_uncertainty.runtime.arrays import Rows
+from nf_uncertainty.training.preparation import MIN_ROWS
 
 
 class SyntheticDataModule(PoolDataModule):

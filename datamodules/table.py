@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 import torch
 
-from nf_uncertainty.arrays import Rows
 from nf_uncertainty.datamodules.base import BatchSize, PoolDataModule, Splits
 from nf_uncertainty.errors import InputError, require_count
-from nf_uncertainty.files import Output
+from nf_uncertainty.runtime.arrays import Rows
+from nf_uncertainty.runtime.files import Output
 from nf_uncertainty.tables import Dataset, Encoding, Reading, read_table, write_table
 from nf_uncertainty.tables.dataset import AS_ASKED
 from nf_uncertainty.tables.encoding import KEY
 from nf_uncertainty.tables.table import as_names
 from nf_uncertainty.tables.writing import dialect_of, extended
-from nf_uncertainty.training import require_enough
+from nf_uncertainty.training.preparation import require_enough
 
 FOLDS = 5
 REPLAY_TEST = 0.2

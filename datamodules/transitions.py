@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 
-from nf_uncertainty.arrays import Array, Rows, as_table
 from nf_uncertainty.datamodules.array import ArrayDataModule
 from nf_uncertainty.datamodules.autoreset import Autoreset
 from nf_uncertainty.datamodules.base import BatchSize, PoolDataModule
 from nf_uncertainty.datamodules.recordings import read_transitions
 from nf_uncertainty.errors import InputError
+from nf_uncertainty.runtime.arrays import Array, Rows, as_table
 
 
 class DynamicsDataModule(PoolDataModule):

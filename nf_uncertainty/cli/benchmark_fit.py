@@ -20,7 +20,7 @@ def measure(*fields: Any) -> list[dict[str, float]]:
 
 
 def train(run: Run) -> tuple[Any, Any, Any]:
-    from nf_uncertainty.quiet import own_trainer
+    from nf_uncertainty.training.quiet import own_trainer
 
     model, data, active = build(run)
     with own_trainer(callbacks=[active]) as trainer:
@@ -33,7 +33,7 @@ def build(run: Run) -> tuple[Any, Any, Any]:
     from lightning import seed_everything
 
     from nf_uncertainty.cli.parser import cause
-    from nf_uncertainty.quiet import quiet_lightning
+    from nf_uncertainty.training.quiet import quiet_lightning
 
     quiet_lightning()
     arguments = run.arguments()

@@ -6,7 +6,7 @@ from typing import Any
 
 from nf_uncertainty.cli import benchmark_fit
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.files import atomic
+from nf_uncertainty.runtime.files import atomic
 from nf_uncertainty.study import paper, paper_tables
 from nf_uncertainty.study.grid import Grid, exit_if_failed
 from nf_uncertainty.study.runs import Run

@@ -8,14 +8,13 @@ from typing import Any
 
 import torch
 
-from nf_uncertainty import information
 from nf_uncertainty.acquisition import choose
 from nf_uncertainty.cli import benchmark_fit
-from nf_uncertainty.distributions import Mixture
-from nf_uncertainty.evaluation import TRUTH_INPUTS, Truth, evaluate, truth_scores
-from nf_uncertainty.members import HALF_LOG_TAU, Members
+from nf_uncertainty.distributions import Mixture, information
+from nf_uncertainty.distributions.members import HALF_LOG_TAU, Members
 from nf_uncertainty.metrics import EnergyDistance, SampleError
-from nf_uncertainty.seeding import seeded
+from nf_uncertainty.metrics.evaluation import TRUTH_INPUTS, Truth, evaluate, truth_scores
+from nf_uncertainty.runtime.seeding import seeded
 from nf_uncertainty.study import paper
 from nf_uncertainty.study.runs import FLOWS, Run
 

@@ -7,9 +7,9 @@ from lightning import seed_everything
 from nf_uncertainty import plots
 from nf_uncertainty.cli.options import OVERWRITE, PlainParser
 from nf_uncertainty.datamodules import BimodalDataModule, HeteroDataModule
-from nf_uncertainty.files import Output
 from nf_uncertainty.models import BUILT_IN
-from nf_uncertainty.quiet import own_trainer
+from nf_uncertainty.runtime.files import Output
+from nf_uncertainty.training.quiet import own_trainer
 
 TASKS = {"hetero": HeteroDataModule, "bimodal": BimodalDataModule}
 MODELS = "GP", "PNE", "MCDropout", "Nflows", "NflowsOut", "NflowsBase"

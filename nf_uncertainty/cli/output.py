@@ -16,9 +16,9 @@ from nf_uncertainty.callbacks import ActiveLearning
 from nf_uncertainty.callbacks.report import TABLE_ROUNDS
 from nf_uncertainty.cli.options import SHOWN, aligned, command_line
 from nf_uncertainty.datamodules import TableDataModule
-from nf_uncertainty.evaluation import evaluate
-from nf_uncertainty.files import Output
-from nf_uncertainty.seeding import seeded
+from nf_uncertainty.metrics.evaluation import evaluate
+from nf_uncertainty.runtime.files import Output
+from nf_uncertainty.runtime.seeding import seeded
 from nf_uncertainty.tables import write_table
 
 

@@ -2,7 +2,7 @@
 
 from nf_uncertainty.cli.options import OVERWRITE, READING, TableParser, flags_in_errors
 from nf_uncertainty.errors import require_count
-from nf_uncertainty.files import refuse_overwrite
+from nf_uncertainty.runtime.files import refuse_overwrite
 
 ON_A_CONFIG = "--config", "-c", "--data", "--print_config"
 
@@ -29,7 +29,7 @@ def run(args: list[str]) -> None:
     refuse_overwrite(options.output, options.input, options.ckpt_path)
 
     from nf_uncertainty.lab import TableModel
-    from nf_uncertainty.seeding import seeded
+    from nf_uncertainty.runtime.seeding import seeded
     from nf_uncertainty.tables import Reading
 
     reading = Reading(**{name: getattr(options, name) for name in READING})

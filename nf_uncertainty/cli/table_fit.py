@@ -6,14 +6,14 @@ from typing import Any
 
 from lightning import Trainer
 
-from nf_uncertainty.arrays import Rows
 from nf_uncertainty.cli.options import aligned, command_line
 from nf_uncertainty.cli.output import short
 from nf_uncertainty.datamodules import TableDataModule
-from nf_uncertainty.files import Output
 from nf_uncertainty.lab import TableModel, assessment
 from nf_uncertainty.lab.fitting import fit_copy
 from nf_uncertainty.models import UncertaintyModel
+from nf_uncertainty.runtime.arrays import Rows
+from nf_uncertainty.runtime.files import Output
 
 REPLAY_START = 10
 SHARED_WITH_FOLDS = "max_steps", "max_epochs", "max_time", "precision"

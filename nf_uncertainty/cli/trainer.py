@@ -13,17 +13,19 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, SaveCon
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from nf_uncertainty import checkpoints, configs, guard, ranks
+from nf_uncertainty import checkpoints, configs
 from nf_uncertainty.callbacks import ActiveLearning, Figures
 from nf_uncertainty.cli import output, table_fit
 from nf_uncertainty.cli.options import OVERWRITE, as_flags, check_repeats
 from nf_uncertainty.cli.parser import Parser, cause
 from nf_uncertainty.datamodules import TableDataModule
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.files import Output, atomic, remove_drafts
 from nf_uncertainty.models import load
-from nf_uncertainty.quiet import quiet_lightning
+from nf_uncertainty.runtime import ranks
+from nf_uncertainty.runtime.files import Output, atomic, remove_drafts
 from nf_uncertainty.tables.writing import check_output
+from nf_uncertainty.training import guard
+from nf_uncertainty.training.quiet import quiet_lightning
 
 EXPECTED_WARNINGS = (
     "LightningCLI's args parameter|Be aware that when using `ckpt_path`|The dirpath has changed"

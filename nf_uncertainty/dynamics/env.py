@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box
 
-from nf_uncertainty.arrays import Array, as_table
 from nf_uncertainty.dynamics.rollouts import sizes_of
 from nf_uncertainty.errors import InputError, require_count
 from nf_uncertainty.models import UncertaintyModel
+from nf_uncertainty.runtime.arrays import Array, as_table
 
 OfTransition = Callable[[np.ndarray, np.ndarray, np.ndarray], Any]
 

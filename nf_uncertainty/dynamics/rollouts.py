@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from nf_uncertainty.arrays import Array, as_tensor
 from nf_uncertainty.errors import InputError, require_count
 from nf_uncertainty.models import UncertaintyModel
-from nf_uncertainty.seeding import turn
+from nf_uncertainty.runtime.arrays import Array, as_tensor
+from nf_uncertainty.runtime.seeding import turn
 
 
 class Rollout(NamedTuple):

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nf_uncertainty.arrays import Rows
 from nf_uncertainty.datamodules.table import FOLDS
 from nf_uncertainty.lab.scores import Predictive, Scores, baseline, score
-from nf_uncertainty.recording import recording_step
+from nf_uncertainty.runtime.arrays import Rows
 from nf_uncertainty.tables import Dataset
 from nf_uncertainty.tables.cells import counted
+from nf_uncertainty.training.recording import recording_step
 
 ENOUGH_SETTINGS = 100
 MAX_SCORED = 10_000

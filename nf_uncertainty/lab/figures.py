@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from nf_uncertainty.lab.prediction import TableModel
 from nf_uncertainty.lab.scores import Scores
-from nf_uncertainty.plots import BLUE, INK, MAX_PANELS, RED
+from nf_uncertainty.plots.canvas import BLUE, INK, MAX_PANELS, RED
 from nf_uncertainty.tables.columns import Column
 from nf_uncertainty.tables.encoding import Values, take
 

@@ -3,13 +3,13 @@
 from copy import deepcopy
 from typing import Any
 
-from nf_uncertainty.arrays import Array
 from nf_uncertainty.datamodules import ArrayDataModule
 from nf_uncertainty.datamodules.base import BatchSize
 from nf_uncertainty.errors import InputError, require_one_of
 from nf_uncertainty.models import BUILT_IN, UncertaintyModel
-from nf_uncertainty.quiet import own_trainer
-from nf_uncertainty.seeding import seeded
+from nf_uncertainty.runtime.arrays import Array
+from nf_uncertainty.runtime.seeding import seeded
+from nf_uncertainty.training.quiet import own_trainer
 
 
 def fit_copy(

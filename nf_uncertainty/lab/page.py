@@ -12,11 +12,11 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from nf_uncertainty.files import Output
 from nf_uncertainty.lab import figures
 from nf_uncertainty.lab.assessment import Assessment
 from nf_uncertainty.lab.prediction import TableModel
-from nf_uncertainty.plots import MAX_PANELS
+from nf_uncertainty.plots.canvas import MAX_PANELS
+from nf_uncertainty.runtime.files import Output
 from nf_uncertainty.tables import Dataset
 from nf_uncertainty.tables.cells import spelled
 from nf_uncertainty.tables.encoding import take

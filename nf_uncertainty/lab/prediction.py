@@ -15,8 +15,8 @@ from torch import Tensor
 from nf_uncertainty import checkpoints
 from nf_uncertainty.distributions import Prediction
 from nf_uncertainty.errors import InputError, require_count
-from nf_uncertainty.files import Output
 from nf_uncertainty.models import UncertaintyModel, load
+from nf_uncertainty.runtime.files import Output
 from nf_uncertainty.tables import Encoding, Reading, Source, Table, read_blocks, write_table
 from nf_uncertainty.tables.cells import SCORES, SUMMARIES, counted
 from nf_uncertainty.tables.columns import STAND_INS

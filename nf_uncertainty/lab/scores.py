@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.quasirandom import SobolEngine
 
-from nf_uncertainty.arrays import Rows
 from nf_uncertainty.distributions import Mixture
-from nf_uncertainty.members import Members
-from nf_uncertainty.seeding import seeded
+from nf_uncertainty.distributions.members import Members
+from nf_uncertainty.runtime.arrays import Rows
+from nf_uncertainty.runtime.seeding import seeded
 
 SAMPLES = 512
 STEP_POINTS = 64

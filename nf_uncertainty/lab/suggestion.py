@@ -11,12 +11,12 @@ from torch import Tensor
 
 from nf_uncertainty import acquisition
 from nf_uncertainty.errors import InputError, require_count
-from nf_uncertainty.files import Output
 from nf_uncertainty.lab.candidates import Candidates, offer, read_like, unmeasured
 from nf_uncertainty.lab.fitting import fit_copy
 from nf_uncertainty.lab.prediction import TableModel
 from nf_uncertainty.lab.ranges import Range
 from nf_uncertainty.models import UncertaintyModel
+from nf_uncertainty.runtime.files import Output
 from nf_uncertainty.tables import Dataset, Reading, Source, read_table, write_table
 from nf_uncertainty.tables.cells import Cell, Percent, counted, is_empty
 from nf_uncertainty.tables.encoding import Values, take

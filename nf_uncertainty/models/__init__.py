@@ -1,6 +1,6 @@
 """The models, the classes to build more from, and `load`."""
 
-from nf_uncertainty.members import Members
+from nf_uncertainty.distributions.members import Members
 from nf_uncertainty.models.base import UncertaintyModel
 from nf_uncertainty.models.ensemble import Ensemble
 from nf_uncertainty.models.flow import Nflows, NflowsBase, NflowsOut

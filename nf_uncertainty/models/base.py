@@ -10,18 +10,21 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
-from nf_uncertainty import checkpoints, guard, ranks, training
-from nf_uncertainty.arrays import Rows
+from nf_uncertainty import checkpoints
+from nf_uncertainty.distributions.members import Members
 from nf_uncertainty.errors import InputError, require_at_least
-from nf_uncertainty.features import thinned
-from nf_uncertainty.hold_out import HoldOut
-from nf_uncertainty.members import Members
+from nf_uncertainty.models.recipes import RecipeName, default, recipe_of
 from nf_uncertainty.models.trainable import TrainableModel
-from nf_uncertainty.nn import evaluating
-from nf_uncertainty.recipes import RecipeName, default, recipe_of
-from nf_uncertainty.regulariser import Regulariser
-from nf_uncertainty.schedule import Cycle, Search
-from nf_uncertainty.seeding import new_seed
+from nf_uncertainty.networks.features import thinned
+from nf_uncertainty.networks.mlp import evaluating
+from nf_uncertainty.runtime import ranks
+from nf_uncertainty.runtime.arrays import Rows
+from nf_uncertainty.runtime.seeding import new_seed
+from nf_uncertainty.training import guard
+from nf_uncertainty.training import preparation as training
+from nf_uncertainty.training.hold_out import HoldOut
+from nf_uncertainty.training.regulariser import Regulariser
+from nf_uncertainty.training.schedule import Cycle, Search
 
 STEPS_WITHOUT_HOLD_OUT = 200
 ROUND_STEPS = 100

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nf_uncertainty.arrays import Rows
+from nf_uncertainty.distributions.members import Members
 from nf_uncertainty.errors import InputError, require_at_least, require_count, require_one_of
-from nf_uncertainty.head import GaussianHead
-from nf_uncertainty.limits import require_within
-from nf_uncertainty.members import Members
 from nf_uncertainty.models.base import UncertaintyModel
-from nf_uncertainty.nn import ACTIVATIONS, Activation, MemberMLP
-from nf_uncertainty.recipes import default
+from nf_uncertainty.models.recipes import default
+from nf_uncertainty.networks.head import GaussianHead
+from nf_uncertainty.networks.mlp import ACTIVATIONS, Activation, MemberMLP
+from nf_uncertainty.runtime.arrays import Rows
+from nf_uncertainty.runtime.limits import require_within
 
 FEW_ROWS = 300
 MAX_BLUR = 0.4

@@ -8,15 +8,14 @@ import torch
 from nflows.transforms import Transform
 from torch import Tensor, nn
 
-from nf_uncertainty import information, quadrature, quantiles
-from nf_uncertainty.arrays import Array
-from nf_uncertainty.bijections import Affine, Bijection, Chain
-from nf_uncertainty.distributions import Mixture
+from nf_uncertainty.distributions import Mixture, information, quadrature, quantiles
+from nf_uncertainty.distributions.bijections import Affine, Bijection, Chain
+from nf_uncertainty.distributions.members import Members, spread
 from nf_uncertainty.errors import InputError, require_at_least, require_count, require_one_of
-from nf_uncertainty.flows import Elementwise, SplineFlow, TransformFlow
-from nf_uncertainty.members import Members, spread
+from nf_uncertainty.flows.couplings import Elementwise, SplineFlow, TransformFlow
+from nf_uncertainty.flows.splines import SPLINES
 from nf_uncertainty.models.ensemble import Ensemble
-from nf_uncertainty.splines import SPLINES
+from nf_uncertainty.runtime.arrays import Array
 
 MAX_BINS = 128
 SPLINE_DECAY = 25.0

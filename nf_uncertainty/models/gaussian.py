@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from nf_uncertainty.distributions.members import Members
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.members import Members
 from nf_uncertainty.models.ensemble import Ensemble
 
 

@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nf_uncertainty.arrays import Rows
+from nf_uncertainty.distributions.members import HALF_LOG_TAU, Members
 from nf_uncertainty.errors import DivergedError, InputError
-from nf_uncertainty.members import HALF_LOG_TAU, Members
 from nf_uncertainty.models.base import UncertaintyModel
-from nf_uncertainty.nn import Stored
-from nf_uncertainty.precision import KeepsFloat64
-from nf_uncertainty.recipes import RecipeName, default
+from nf_uncertainty.models.recipes import RecipeName, default
+from nf_uncertainty.networks.mlp import Stored
+from nf_uncertainty.runtime.arrays import Rows
+from nf_uncertainty.runtime.precision import KeepsFloat64
 
 MAX_CELLS = 2 * 10**8
 STEP_ROWS = 512

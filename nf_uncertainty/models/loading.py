@@ -12,7 +12,7 @@ from nf_uncertainty.models.base import UncertaintyModel
 from nf_uncertainty.models.flow import Nflows, NflowsBase, NflowsOut
 from nf_uncertainty.models.gaussian import PNE, DeepEnsemble, MCDropout
 from nf_uncertainty.models.gp import GP
-from nf_uncertainty.seeding import seeded
+from nf_uncertainty.runtime.seeding import seeded
 
 BUILT_IN: dict[str, type[UncertaintyModel]] = {
     cls.__name__: cls for cls in (NflowsBase, NflowsOut, Nflows, PNE, MCDropout, GP, DeepEnsemble)

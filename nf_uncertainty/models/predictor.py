@@ -8,10 +8,9 @@ import torch
 from lightning import LightningModule
 from torch import Tensor
 
-from nf_uncertainty import quadrature
-from nf_uncertainty.arrays import Array, Rows, as_rows, as_table
-from nf_uncertainty.bijections import Units
-from nf_uncertainty.distributions import Mixture, Prediction
+from nf_uncertainty.distributions import Mixture, Prediction, quadrature
+from nf_uncertainty.distributions.bijections import Units
+from nf_uncertainty.distributions.members import Members
 from nf_uncertainty.errors import (
     InputError,
     NotFittedError,
@@ -19,17 +18,17 @@ from nf_uncertainty.errors import (
     require_count,
     require_one_of,
 )
-from nf_uncertainty.evaluation import RowScores, truth_scores
-from nf_uncertainty.features import Trend
-from nf_uncertainty.limits import require_within
-from nf_uncertainty.members import Members
-from nf_uncertainty.nn import evaluating
-from nf_uncertainty.precision import require_fine, without_autocast
-from nf_uncertainty.recipes import PLAIN, RECIPES, Recipe, RecipeName, recipe_for, recipe_of
-from nf_uncertainty.scaling import Scaler
-from nf_uncertainty.seeding import seeded, turn
-from nf_uncertainty.threads import settle, side_by_side
-from nf_uncertainty.widening import Widening
+from nf_uncertainty.metrics.evaluation import RowScores, truth_scores
+from nf_uncertainty.models.recipes import PLAIN, RECIPES, Recipe, RecipeName, recipe_for, recipe_of
+from nf_uncertainty.networks.features import Trend
+from nf_uncertainty.networks.mlp import evaluating
+from nf_uncertainty.networks.scaling import Scaler
+from nf_uncertainty.posterior.widening import Widening
+from nf_uncertainty.runtime.arrays import Array, Rows, as_rows, as_table
+from nf_uncertainty.runtime.limits import require_within
+from nf_uncertainty.runtime.precision import require_fine, without_autocast
+from nf_uncertainty.runtime.seeding import seeded, turn
+from nf_uncertainty.runtime.threads import settle, side_by_side
 
 # Chunks of about this many numbers stay in a CPU's cache. A GPU wants far larger ones.
 CHUNK = 2**18

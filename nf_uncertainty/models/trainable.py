@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from nf_uncertainty import training
-from nf_uncertainty.arrays import Rows
+from nf_uncertainty.distributions.members import Members
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.members import Members
 from nf_uncertainty.models.predictor import PredictiveModel
-from nf_uncertainty.recipes import default
-from nf_uncertainty.recording import dither, recording_step
-from nf_uncertainty.regulariser import Regulariser
+from nf_uncertainty.models.recipes import default
+from nf_uncertainty.runtime.arrays import Rows
+from nf_uncertainty.training import preparation as training
+from nf_uncertainty.training.recording import dither, recording_step
+from nf_uncertainty.training.regulariser import Regulariser
 
 MAX_GRADIENT_NORM = 5.0
 PIECE_ROWS, USUAL_MEMBERS = 2048, 5

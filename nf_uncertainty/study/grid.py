@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.files import write_csv
+from nf_uncertainty.runtime.files import write_csv
 from nf_uncertainty.study import workers
 
 Row = dict[str, str]

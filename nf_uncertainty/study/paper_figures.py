@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from nf_uncertainty.plots import BLUE, INK, RED, new_figure
+from nf_uncertainty.plots.canvas import BLUE, INK, RED, new_figure
 from nf_uncertainty.study import paper, tables
 from nf_uncertainty.study.grid import Row
 from nf_uncertainty.study.paper import Suite, select

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.files import Output, refuse_overwrite
+from nf_uncertainty.runtime.files import Output, refuse_overwrite
 from nf_uncertainty.tables.cells import FORMULA_STARTS, Cell, Percent, is_empty, spelled, text
 from nf_uncertainty.tables.formats import PARQUET
 from nf_uncertainty.tables.numbers import QUANTITY, usual_mark

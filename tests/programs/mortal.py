@@ -15,9 +15,10 @@ from lightning import Trainer, seed_everything
 from lightning.pytorch.callbacks import LambdaCallback
 from torch.utils.data import DataLoader, TensorDataset
 
-from nf_uncertainty import PNE, NflowsBase, schedule
+from nf_uncertainty import PNE, NflowsBase
 from nf_uncertainty.callbacks import ActiveLearning
 from nf_uncertainty.datamodules import ArrayDataModule
+from nf_uncertainty.training import schedule
 
 
 def oracle(x):

@@ -16,10 +16,11 @@ from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.strategies import DDPStrategy
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
-from nf_uncertainty import GP, PNE, NflowsBase, cli, schedule
+from nf_uncertainty import GP, PNE, NflowsBase, cli
 from nf_uncertainty.callbacks import ActiveLearning
 from nf_uncertainty.datamodules import ArrayDataModule
 from nf_uncertainty.models import BUILT_IN
+from nf_uncertainty.training import schedule
 
 X = torch.randn(160, 2, generator=torch.Generator().manual_seed(0))
 # Rounded, so that each rank dithers the held-out rows in its own way.

@@ -1,0 +1,1 @@
+"""What trained members do not know, and its calibration on held-out rows."""

@@ -1,0 +1,1 @@
+"""What every part stands on: checked arrays, limits, seeds, precision, threads, safe writes."""
