@@ -10,6 +10,7 @@ from torch import Tensor
 from nf_uncertainty.datamodules.base import BatchSize, PoolDataModule, Splits
 from nf_uncertainty.errors import InputError, require_count
 from nf_uncertainty.runtime.arrays import Array, Rows, as_rows, as_table
+from nf_uncertainty.runtime.splits import draw_lots
 from nf_uncertainty.training.preparation import require_enough
 
 BOX_POOL = 100_000
@@ -70,8 +71,7 @@ class ArrayDataModule(PoolDataModule):
         shares = [share if isinstance(share, float) else 0.0 for share in (self.test, self.val)]
         lot = torch.ones(len(x))
         if any(shares):
-            distinct, group = x.unique(dim=0, return_inverse=True)
-            lot = (torch.randperm(len(distinct))[group] + 0.5) / len(distinct)
+            lot = draw_lots(x.unique(dim=0, return_inverse=True)[1], torch.randperm)
         side = torch.bucketize(lot, torch.tensor(shares).cumsum(0))
         test = self._set_aside("test", self.test, side == 0)
         val = self._set_aside("val", self.val, side == 1)

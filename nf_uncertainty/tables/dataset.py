@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nf_uncertainty.errors import InputError
+from nf_uncertainty.runtime.splits import draw_lots
 from nf_uncertainty.tables import kinds
 from nf_uncertainty.tables.cells import counted, is_added, listing, text
 from nf_uncertainty.tables.checks import refuse_code
@@ -137,8 +138,7 @@ class Dataset:
     def lots(self, seed: int) -> np.ndarray:
         """For splits: a number in (0, 1) for each labelled row, which repeats of an input share."""
         setting, lots = settings(take(self.values, self.labelled)), np.full(len(self.y), np.nan)
-        order = np.random.default_rng(seed).permutation(setting.max() + 1)
-        lots[self.labelled] = (order[setting] + 0.5) / len(order)
+        lots[self.labelled] = draw_lots(setting, np.random.default_rng(seed).permutation)
         return lots
 
     def describe(self) -> list[str]:
