@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,6 +79,17 @@ def level(name: str) -> str:
         return name.partition(".")[0]
     formula = (len(name) <= 2 and name.lower() != "no") or any(map(str.isdigit, name))
     return name if formula or COMPOUND.fullmatch(name) else name.casefold()
+
+
+def level_among(name: str, known: Container[str]) -> str:
+    """The `level` of a name, without a mark at its end where that makes it a `known` one.
+
+    Example:
+        >>> level_among("Water.", {"water"}), level_among("conc.", {"water"})
+        ('water', 'conc.')
+    """
+    bare = level(text(name).rstrip(".,; "))
+    return bare if bare and bare in known else level(name)
 
 
 def is_added(name: str, targets: Sequence[str]) -> bool:

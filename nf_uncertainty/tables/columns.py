@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from nf_uncertainty.tables.cells import MISSING, level
+from nf_uncertainty.tables.cells import MISSING, level, level_among
 from nf_uncertainty.tables.dates import parse_dates, parse_times
 from nf_uncertainty.tables.numbers import parse_numbers
 from nf_uncertainty.tables.table import Table
@@ -55,8 +55,10 @@ class Column:
         # A word like NA that was once kept as a category stays one.
         kept = {*self.spellings.values(), *table.reading.not_missing} - {""}
         missing = (MISSING - kept) | {*table.reading.na_values}
-        words = table.words(self.name)
-        levels = {word: "" if word in missing else level(word) for word in words.unique()}
+        words, own = table.words(self.name), {*self.spellings, *self.levels}
+        levels = dict.fromkeys(missing, "")
+        for word in set(words.unique()) - missing:
+            levels[word] = level(word) if level(word) in own else level_among(word, own)
         return words.map(levels).to_numpy(object, copy=True)
 
     @property

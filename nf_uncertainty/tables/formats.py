@@ -44,7 +44,10 @@ def text_sheet(path: Path) -> Sheet:
     def lines() -> Iterator[str]:
         try:
             with path.open(encoding=encoding, newline="") as file:
-                yield from file
+                for number, line in enumerate(file, 1):
+                    if "\0" in line:
+                        raise InputError(f"{path}, line {number} has a NUL byte: save it again")
+                    yield line
         except UnicodeError:
             raise InputError(f"{path} is not all in one encoding: save it as UTF-8") from None
 

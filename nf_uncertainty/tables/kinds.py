@@ -10,7 +10,16 @@ import numpy as np
 import pandas as pd
 
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.tables.cells import MISSING, Cell, is_empty, level, listing, spelled, text
+from nf_uncertainty.tables.cells import (
+    MISSING,
+    Cell,
+    is_empty,
+    level,
+    level_among,
+    listing,
+    spelled,
+    text,
+)
 from nf_uncertainty.tables.columns import Column
 from nf_uncertainty.tables.dates import day_order, is_date
 from nf_uncertainty.tables.numbers import QUANTITY, shared_unit
@@ -98,6 +107,9 @@ def category_column(table: Table, name: str, cells: Sequence[Cell]) -> Column:
     # Of several spellings the commonest wins, and of those the first.
     ranked = [word for word, _ in reversed(words.most_common()) if _is_name(table, word)]
     spellings = {level(word): word for word in ranked}
+    spellings = {
+        key: word for key, word in spellings.items() if level_among(word, spellings) == key
+    }
     if (count := len(spellings)) > MAX_CATEGORIES:
         raise InputError(
             f"{table.source}: column {name!r} has {count} categories, and the limit is "

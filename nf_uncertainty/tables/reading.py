@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import batched, chain, islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from nf_uncertainty.errors import InputError
@@ -23,6 +24,8 @@ LONGEST_UNIT = 20
 TOTALS = re.compile(r"(?i)((grand |sub)?totals?|sum|mean|average|avg|median|std?\.? ?dev)[.:]?")
 # A mean is often followed by spreads, extremes and a count.
 TOTALS_WITHIN = 8
+FOOTNOTE = re.compile(r"[*#†‡`].*|(?i:notes?|sources?) ?:.*|(\S+ ){5}.*")
+DASHES = re.compile("[-–—]+")
 type Source = str | Path | pd.DataFrame
 
 
@@ -42,7 +45,7 @@ def read_table(
             )
     table = replace(blocks[0], cells=pd.concat([block.cells for block in blocks]))
     _refuse_totals(table)
-    return table
+    return _without_footnotes(table)
 
 
 def read_blocks(
@@ -176,6 +179,9 @@ def _is_value(word: str) -> bool:
 
 def _starts_with_units(table: Table) -> bool:
     """Whether the first row has only short words that do not come again, some above numbers."""
+    filled = list(filter(None, map(text, table.cells.iloc[0])))
+    if len(filled) > 1 and all(map(DASHES.fullmatch, filled)):
+        return True
     above_numbers = False
     for _, cells in table.cells.head(HEADER_WITHIN).items():
         top, *below = map(text, cells.tolist())
@@ -185,6 +191,20 @@ def _starts_with_units(table: Table) -> bool:
             return False
         above_numbers |= 2 * sum(map(_is_value, below)) > sum(map(bool, below))
     return above_numbers
+
+
+def _without_footnotes(table: Table) -> Table:
+    """Under a column of text, a remark would be one more category, and be suggested."""
+    notes = np.zeros(len(table), bool)
+    for place in reversed(range(1, len(table))):
+        first, *rest = map(text, table.cells.iloc[place])
+        if any(rest) or len(rest) < 2 or not FOOTNOTE.fullmatch(first):
+            break
+        notes[place] = first not in map(text, table.cells[0].iloc[:place])
+    if not notes.any():
+        return table
+    note = f"Not used, because it is a footnote: {table.mention(notes)}"
+    return replace(table.take(~notes), notes=[*table.notes, note])
 
 
 def _refuse_totals(table: Table) -> None:

@@ -123,6 +123,21 @@ def test_a_row_of_units_is_named_but_a_faulty_row_is_refused():
         dataset(written("gas,y\nAr,failed\nAr,2\nN2,4\nN2,5"))
 
 
+def test_a_footnote_is_named_and_not_suggested():
+    rows = "gas,T,y\nAr,1,1\nN2,2,2\nAr,3,4\nN2,4,3\nHe\n* dried over sieves\n"
+    cells, said = offered(written(rows), "y")
+    assert set(cells.gas) == {"Ar", "N2", "He"}
+    assert "it is a footnote: 1 row (line 7)" in said
+
+
+def test_a_stray_period_makes_no_category_but_an_abbreviation_keeps_its_own():
+    data = dataset(written("s,y\nAr,1\nAr.,2\nconc.,3\nconc.,4\nAr,5\n"))
+    assert data.uses()["s"] == "category: Ar, conc."
+    encoding = data.learn(data.labelled)[0]
+    new = encoding.parse(read_table(written("s\nAr;\nconc.\nKr.\n"), ["s"]))
+    assert encoding.unfamiliar(new)[:, 0].tolist() == [False, False, True]
+
+
 def test_categories_keep_their_spelling(fit):
     data = TableDataModule(written("s,y\nDMAc,1\ndmac,2\nDMAc,2\nEtOH,3\nEtOH,4\n"), "y")
     assert data.dataset.uses()["s"] == "category: DMAc, EtOH"
