@@ -1,7 +1,6 @@
 """Transitions gathered in an environment, and their cache on disk."""
 
 import hashlib
-import os
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +12,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from platformdirs import user_cache_path
 from tqdm.auto import tqdm
 
 from nf_uncertainty.datamodules import envs, simulators
@@ -104,7 +104,7 @@ class Buffer:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nf-uncertainty"
+    return user_cache_path("nf-uncertainty", appauthor=False)
 
 
 def _bar(items: Iterable[Any], about: str, total: int | None = None) -> Iterable[Any]:
