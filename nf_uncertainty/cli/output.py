@@ -16,10 +16,17 @@ from nf_uncertainty.callbacks import ActiveLearning
 from nf_uncertainty.callbacks.report import TABLE_ROUNDS
 from nf_uncertainty.cli.options import SHOWN, aligned, command_line
 from nf_uncertainty.datamodules import TableDataModule
+from nf_uncertainty.distributions import Prediction
+from nf_uncertainty.lab.prediction import summary_columns, summary_names
 from nf_uncertainty.metrics.evaluation import evaluate
 from nf_uncertainty.runtime.files import Output
 from nf_uncertainty.runtime.seeding import seeded
 from nf_uncertainty.tables import write_table
+from nf_uncertainty.tables.cells import counted
+from nf_uncertainty.tables.writing import beside
+
+INTERVAL = 0.05, 0.95
+"""The quantiles of a model's `predict_step`."""
 
 
 def summarize_fit(trainer: Trainer, model: Any, data: Any, active: ActiveLearning | None) -> None:
@@ -56,17 +63,15 @@ def table(rows: Sequence[Mapping[str, float]], names: Sequence[str]) -> str:
 
 
 def write_predictions(file: Output, x: Tensor, batches: Sequence[Any]) -> None:
-    """Write the inputs, and for each output its mean, spreads and 90% interval."""
-    mean, std, noise, ignorance, (low, high) = (
-        torch.cat(field, -2).cpu() for field in zip(*batches, strict=True)
-    )
-    parts = {"mean": mean, "std": std, "q05": low, "q95": high}
-    parts |= {"aleatoric_std": noise, "epistemic_std": ignorance}
-    columns = {f"x{i}": column for i, column in enumerate(x.T)}
-    for output in range(mean.shape[1]):
-        columns |= {f"y{output}_{name}": values[:, output] for name, values in parts.items()}
-    write_table(file, list(columns), [pd.DataFrame({k: v.numpy() for k, v in columns.items()})])
-    print(*file.notes, f"Wrote {len(x)} rows to {short(file.path)}", sep="\n")
+    """Write the inputs, or the row's number if they are no table, and each output's summary."""
+    prediction = Prediction(*(torch.cat(field, -2).cpu() for field in zip(*batches, strict=True)))
+    given = pd.DataFrame({"row": range(len(x))})
+    if x.dim() == 2:
+        given = pd.DataFrame(x.cpu().numpy()).add_prefix("x")
+    targets = [f"y{output}" for output in range(prediction.mean.shape[1])]
+    header = [*given.columns, *summary_names(targets, INTERVAL)]
+    write_table(file, header, [beside(given, summary_columns(prediction).numpy())])
+    print(*file.notes, f"Wrote {counted(len(x))} to {short(file.path)}", sep="\n")
 
 
 def short(path: str | Path) -> Path:

@@ -25,14 +25,12 @@ def accuracy(scores: Scores, output: int, name: str) -> Figure:
     """For one target on held-out rows: predictions, residuals and calibration."""
     figure, (fit, residuals, calibration) = _panels(3)
     shown = slice(None, None, math.ceil(len(scores.y) / MAX_POINTS))
-    y, mean, low, high = (
-        part[shown, output].numpy() for part in (scores.y, scores.mean, scores.low, scores.high)
-    )
+    parts = scores.y, scores.mean, scores.low, scores.high, scores.covered
+    y, mean, low, high, inside = (part[shown, output].numpy() for part in parts)
     fit.vlines(y, low, high, color=BLUE, alpha=0.25, linewidth=1)
     fit.plot(y, mean, ".", color=BLUE, markersize=4)
     fit.axline((y[0], y[0]), slope=1, color=INK, linewidth=0.8)
     fit.set(title="Predictions", xlabel=f"measured {name}", ylabel="mean and 90% interval")
-    inside = (low <= y) & (y <= high)
     for chosen, color in (inside, BLUE), (~inside, RED):
         residuals.plot(mean[chosen], (y - mean)[chosen], ".", color=color, markersize=4)
     residuals.axhline(0, color=INK, linewidth=0.8)

@@ -18,7 +18,7 @@ from nf_uncertainty.errors import InputError, require_count
 from nf_uncertainty.models import UncertaintyModel, load
 from nf_uncertainty.runtime.files import Output
 from nf_uncertainty.tables import Encoding, Reading, Source, Table, read_blocks, write_table
-from nf_uncertainty.tables.cells import SCORES, SUMMARIES, counted
+from nf_uncertainty.tables.cells import SCORES, counted
 from nf_uncertainty.tables.columns import STAND_INS
 from nf_uncertainty.tables.encoding import KEY, Values, take
 from nf_uncertainty.tables.writing import beside, check_output, dialect_of, extended
@@ -26,6 +26,19 @@ from nf_uncertainty.tables.writing import beside, check_output, dialect_of, exte
 LEVELS = 0.05, 0.5, 0.95
 MAX_SAMPLE_COLUMNS = 10_000
 BLOCK_CELLS = 500_000
+
+
+def summary_names(targets: Sequence[str], levels: Sequence[float]) -> list[str]:
+    """The names of `summary_columns` for a prediction at these quantile levels."""
+    quantiles = (f"q{100 * level:02.0f}" for level in levels)
+    ends = "mean", "std", *quantiles, "aleatoric_std", "epistemic_std"
+    return [f"{target}_{end}" for target in targets for end in ends]
+
+
+def summary_columns(prediction: Prediction) -> Tensor:
+    """What a file says of each row (B, any), target by target."""
+    mean, std, noise, ignorance, quantiles = prediction
+    return torch.stack([mean, std, *quantiles, noise, ignorance], -1).flatten(1)
 
 
 @dataclass
@@ -148,17 +161,16 @@ class TableModel:
                 yield torch.from_numpy(np.flatnonzero(rows)), x
 
     def _summaries(self, values: Values) -> Tensor:
-        """Each target's `SUMMARIES`, then the `SCORES`, as (B, 7 D + 2)."""
+        """The `summary_columns`, then the `SCORES`, as (B, 7 D + 2)."""
         result = torch.empty(len(values[0]), len(self._names(None)), dtype=torch.float64)
         for rows, x in self._filled(values):
-            (mean, std, noise, ignorance, limits), stretch = self._pooled(x, LEVELS)
-            of_targets = torch.stack([mean, std, *limits, noise, ignorance], -1).flatten(1)
+            prediction, stretch = self._pooled(x, LEVELS)
             aleatoric, epistemic = (
                 getattr(self.model, name)(x.flatten(0, 1)).cpu().view(x.shape[:2]).mean(0)
                 for name in SCORES
             )
             epistemic = epistemic + stretch.log().sum(1)
-            result[rows] = torch.column_stack([of_targets, aleatoric, epistemic])
+            result[rows] = torch.column_stack([summary_columns(prediction), aleatoric, epistemic])
         return result
 
     def _samples(self, values: Values, count: int) -> Tensor:
@@ -201,6 +213,7 @@ class TableModel:
         return torch.from_numpy(self.encoding.encode(values, filling))
 
     def _names(self, samples: int | None) -> list[str]:
-        ends = [f"sample_{number + 1}" for number in range(samples)] if samples else SUMMARIES
-        names = [f"{target}_{end}" for target in self.encoding.targets for end in ends]
-        return names if samples else [*names, *SCORES]
+        targets = self.encoding.targets
+        if samples:
+            return [f"{target}_sample_{n + 1}" for target in targets for n in range(samples)]
+        return [*summary_names(targets, LEVELS), *SCORES]

@@ -1,4 +1,8 @@
-"""How good predictive distributions are on rows that they have not seen."""
+"""How good predictive distributions are on rows that they have not seen.
+
+RMSE and coverage are those of the mean and the quantiles that `predict` writes. `metrics` estimates
+the same two from samples, which is cheap enough for every round of a run.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -41,6 +45,11 @@ class Scores(NamedTuple):
     def join(cls, parts: Sequence[Scores]) -> Scores:
         return cls(*(torch.cat(field) for field in zip(*parts, strict=True)))
 
+    @property
+    def covered(self) -> Tensor:
+        """Whether (B, D) y lies in the 90% interval."""
+        return (self.low <= self.y) & (self.y <= self.high)
+
     def summary(self) -> dict[str, Tensor]:
         """The two likelihoods over all targets, and the other metrics for each (D,)."""
         return {
@@ -48,7 +57,7 @@ class Scores(NamedTuple):
             "step_nll": self.step_nll.mean(),
             "crps": self.crps.mean(0),
             "rmse": (self.mean - self.y).square().mean(0).sqrt(),
-            "coverage": ((self.low <= self.y) & (self.y <= self.high)).double().mean(0),
+            "coverage": self.covered.double().mean(0),
         }
 
 

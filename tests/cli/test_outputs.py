@@ -9,11 +9,14 @@ import openpyxl
 import pandas as pd
 import pyarrow as arrow
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
 from nf_uncertainty.cli import main
+from nf_uncertainty.cli.output import write_predictions
+from nf_uncertainty.distributions import Prediction
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.lab import TableModel
 from nf_uncertainty.runtime.files import Output
@@ -67,6 +70,16 @@ def test_predict_on_a_config_keeps_it_too():
     checkpoint = shlex.quote(str(CHECKPOINT))
     run(f"predict --config cubic --ckpt_path {checkpoint} --output out.csv")
     assert Path("out.1.csv").read_text() == "precious"
+
+
+@pytest.mark.parametrize(("shape", "given"), [((2, 1), {"x0": 7}), ((2, 3, 3), {"row": 1})])
+def test_predictions_on_a_config_have_their_columns(shape, given):
+    mean = torch.tensor([[1.0, 10.0]])
+    batch = Prediction(mean, mean + 1, mean + 2, mean + 3, torch.stack([mean - 1, mean + 4]))
+    write_predictions(Output("out.csv"), torch.full(shape, 7.0), [batch, batch])
+    ends = {"mean": 0, "std": 1, "q05": -1, "q95": 4, "aleatoric_std": 2, "epistemic_std": 3}
+    added = {f"y{d}_{end}": 10**d + more for d in (0, 1) for end, more in ends.items()}
+    assert list(pd.read_csv("out.csv").iloc[1].items()) == list((given | added).items())
 
 
 def test_a_workbook_loses_no_digit(model):

@@ -24,6 +24,7 @@ from nf_uncertainty.errors import InputError
 from nf_uncertainty.lab import TableModel, assessment, suggest
 from nf_uncertainty.lab.ranges import from_ranges
 from nf_uncertainty.lab.scores import baseline, gaussian, score
+from nf_uncertainty.metrics import RMSE, Coverage
 from nf_uncertainty.runtime.arrays import Rows
 from nf_uncertainty.tables import Dataset, read_table, reading
 
@@ -178,6 +179,16 @@ def test_spikes_at_recorded_values_buy_nothing_over_the_step():
     summary = score(spikes, Rows(y, y), torch.ones(1)).summary()
     assert summary["nll"] < -1.5
     assert summary["step_nll"] == pytest.approx(math.log(4), abs=0.01)
+
+
+def test_a_report_and_a_run_mean_the_same_by_rmse_and_coverage():
+    torch.manual_seed(0)
+    y = 3 * torch.randn(400, 1, dtype=torch.float64)
+    predictive = baseline(y / 2 + 1)
+    exact = score(predictive, Rows(y, y), torch.zeros(1)).summary()
+    samples = predictive(y).sample(torch.Size([2000]))
+    for name, metric in ("rmse", RMSE()), ("coverage", Coverage()):
+        assert float(metric(samples, y)) == pytest.approx(float(exact[name]), rel=0.03)
 
 
 def test_each_row_is_scored_once_by_a_model_that_never_saw_its_input():
