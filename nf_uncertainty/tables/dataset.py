@@ -165,7 +165,8 @@ class Dataset:
             use = f"{column.kind} in {column.unit}" if column.unit else column.kind
             gaps = column.missing(values)
             if column.kind == "category":
-                use += f": {listing(list(map(column.spelled, sorted(set(values[~gaps])))))}"
+                words = sorted(map(column.spelled, set(values[~gaps])))
+                use += f": {listing(sorted(words, key=str.casefold))}"
             if (gaps & self.labelled).any():
                 use += f"; missing in {self.table.mention(gaps & self.labelled)}, still used"
             if column.kind == "category" and (self.table.words(column.name)[gaps] == "NA").any():

@@ -66,15 +66,18 @@ def _shows_percent(number_format: str) -> bool:
 
 
 def _xlsx(path: Path, name: str) -> Iterator[Mark]:
-    from openpyxl import load_workbook
+    def has(pattern: bytes, ending: str = ".xml") -> bool:
+        parts = (part for part in archive.namelist() if part.endswith(ending))
+        return any(re.search(pattern, archive.read(part)) for part in parts)
 
     with ZipFile(path) as archive:
+        # openpyxl is slow, and most workbooks have neither a percentage nor a formula.
+        if not (has(rb"%|numFmtId=.(9|10)\D", "styles.xml") or has(rb"[<:]f[\s>/]")):
+            return
         # openpyxl's own `calculation` has this set even where the file does not.
-        stale = any(
-            re.search(rb'fullCalcOnLoad="(1|true)"', archive.read(part))
-            for part in archive.namelist()
-            if part.endswith("workbook.xml")
-        )
+        stale = has(rb'fullCalcOnLoad="(1|true)"', "workbook.xml")
+    from openpyxl import load_workbook
+
     with warnings.catch_warnings(action="ignore"), closing(load_workbook(path, True)) as book:
         book[name].reset_dimensions()
         for top, row in enumerate(book[name].rows):

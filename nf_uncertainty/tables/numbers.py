@@ -20,6 +20,8 @@ QUANTITY = re.compile(
     rf"( ?(?:{UNIT})| minutes| seconds| [^\W\d]\S{{0,5}})?"
 )
 """What is meant as a number, even if it is none: <0.1, 12 mg."""
+# Numbers of one shape show the same mark, and a large file has few shapes.
+SHAPE = str.maketrans("23456789", "11111111")
 PLAIN_TYPES = "string", "floating", "integer", "mixed-integer-float"
 
 
@@ -116,7 +118,8 @@ def _marks(found: pd.DataFrame) -> set[str]:
 
 def _file_marks(table: Table) -> set[str]:
     if "marks" not in table.habits:
-        written = {c for _, cells in table.cells.items() for c in cells if isinstance(c, str)}
+        cells = table.cells.select_dtypes(exclude="number").to_numpy().ravel()
+        written = {cell.translate(SHAPE) for cell in cells if isinstance(cell, str)}
         words = pd.Series([text(cell).removesuffix("%").strip() for cell in written], dtype=str)
         table.habits["marks"] = _marks(readings(words))
     return table.habits["marks"]

@@ -225,7 +225,7 @@ def test_a_factor_that_only_the_candidates_vary_is_kept():
 
 
 def test_unreadable_formats_are_refused():
-    save("t.xlsx", ["x", "y"], [[1, 2]])
+    save("t.xlsx", ["x", "y"], [[Percent(0.1), 2]])
     with ZipFile("t.xlsx") as whole, ZipFile("odd.xlsx", "w") as odd:
         for name in whole.namelist():
             odd.writestr(name, whole.read(name).replace(b'"gray125"', b'"unheard of"'))
