@@ -11,10 +11,13 @@ from typing import Any
 
 import torch
 
-from nf_uncertainty.models import BUILT_IN, DeepEnsemble
+from nf_uncertainty.models import BUILT_IN, DeepEnsemble, UncertaintyModel
+from nf_uncertainty.models.layout import Layout
+from nf_uncertainty.runtime.arrays import Rows
 from nf_uncertainty.study import tables
 from nf_uncertainty.study.grid import Grid, exit_if_failed
 from nf_uncertainty.training.quiet import own_trainer, quiet_lightning
+from nf_uncertainty.training.rows import TrainingRows, forms_of
 
 MODELS = BUILT_IN | {"DeepEnsemble deterministic": partial(DeepEnsemble, deterministic=True)}
 Row = dict[str, Any]
@@ -75,3 +78,10 @@ def seconds(function: Callable[[], Any], budget: float = 1.0) -> float:
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
     return statistics.median(times[1:] or times)
+
+
+def prepare(model: UncertaintyModel, rows: Rows) -> None:
+    """Make a model ready for these rows, as a fit does before its first step."""
+    if model.layout is None:
+        model.assemble(Layout.of(TrainingRows(rows, forms_of(rows)), None, model.recipe, None))
+    model.adapt(rows, rows, len(rows.x))

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import plain_nflows
 import torch
-from common import MODELS, seconds
+from common import MODELS, prepare, seconds
 from torch import Tensor, nn
 
 from nf_uncertainty.runtime.arrays import Rows
@@ -26,7 +26,7 @@ def ours(name: str, x: Tensor, y: Tensor) -> Operations:
     # The peers get the same layers and optimizer as this recipe has.
     trained, model = (MODELS[name](recipe="plain").to(x.device) for _ in range(2))
     for each in trained, model:
-        each.adapt(Rows(x, y))
+        prepare(each, Rows(x, y))
     model.eval().fitted, optimizer = True, trained.configure_optimizers()
 
     def step() -> None:

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 
 import plain_nflows
-from common import MODELS, fit
+from common import MODELS, fit, prepare
 from lightning import seed_everything
 
 from nf_uncertainty.acquisition import choose
@@ -37,13 +37,15 @@ def timed(function: Callable[..., object], *args: object) -> float:
 def bare_loop() -> None:
     model, data = MODELS["NflowsBase"](), BimodalDataModule()
     data.setup()
-    model.adapt(data.labelled)
+    prepare(model, data.labelled)
     model.fitted, optimizer = True, model.configure_optimizers()
     for number in range(ROUNDS + 1):
-        model.train().adapt(data.labelled)
+        prepare(model.train(), data.labelled)
         data.steps = model.round_steps[number > 0]
         for step, batch in enumerate(data.train_dataloader()):
-            model.tune(optimizer, Cycle(0, data.steps).rate(step))
+            for group in optimizer.param_groups:
+                group["lr"] = model.lr * Cycle(0, data.steps).rate(step)
+                group["weight_decay"] = model.regulariser.decay(group["decay"])
             optimizer.zero_grad()
             model.batch_loss(Rows(*batch)).backward()
             model.configure_gradient_clipping(optimizer)

@@ -11,16 +11,16 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from nf_uncertainty.acquisition import Criterion, choose
+from nf_uncertainty import checkpoints
+from nf_uncertainty.acquisition import Criterion, Score, choose
 from nf_uncertainty.callbacks.ledger import Ledger, locate
 from nf_uncertainty.callbacks.report import TABLE_ROUNDS, Report, free_folder
 from nf_uncertainty.datamodules import PoolDataModule
 from nf_uncertainty.errors import InputError, LabelError, require_count, require_one_of
-from nf_uncertainty.networks.mlp import evaluating
 from nf_uncertainty.runtime import ranks
+from nf_uncertainty.runtime.modules import evaluating
 from nf_uncertainty.runtime.seeding import new_seed, reseed, seeded
-from nf_uncertainty.training import guard
-from nf_uncertainty.training import preparation as training
+from nf_uncertainty.training import guard, preparation
 
 METHODS = "log_prob", "sample", "aleatoric", "epistemic"
 ROUND_STEPS = 500, 100
@@ -38,7 +38,8 @@ class ActiveLearning(Callback):
         rounds: Times that rows are added.
         candidates: Unlabelled rows drawn and scored in each round.
         acquire: Rows added in each round.
-        criterion: What to score by. By default epistemic, or total for a single flow.
+        criterion: What to score by: a name, or a function from the model and x to scores (B,).
+            By default epistemic, or total for a single flow.
         diverse: Spread each batch out, by weighing scores with the distance to known rows.
         from_scratch: Start every round from the initial weights instead of the last.
         first_steps: Optimizer steps from the initial weights. By default the model's choice.
@@ -55,7 +56,7 @@ class ActiveLearning(Callback):
         rounds: int = 100,
         candidates: int = 1000,
         acquire: int = 10,
-        criterion: Criterion | None = None,
+        criterion: Criterion | Score | None = None,
         diverse: bool = False,
         from_scratch: bool = False,
         first_steps: int | None = None,
@@ -67,7 +68,7 @@ class ActiveLearning(Callback):
         require_count(1, acquire=acquire, first_steps=first_steps, steps=steps)
         require_count(1, evaluate_every=evaluate_every)
         require_count(acquire, candidates=candidates)
-        if criterion is not None:
+        if criterion is not None and not callable(criterion):
             require_one_of(get_args(Criterion), criterion=criterion)
         self.rounds, self.candidates, self.acquire = rounds, candidates, acquire
         self.criterion, self.diverse, self.from_scratch = criterion, diverse, from_scratch
@@ -80,7 +81,7 @@ class ActiveLearning(Callback):
             return
         guard.attach(trainer)
         self._refuse_misuse(trainer, pl_module)
-        training.prepare(trainer)
+        preparation.prepare(trainer)
         # Rounds differ in length, and Lightning keeps a loader's length unless it reloads it.
         trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
         self._data: PoolDataModule = trainer.datamodule  # type: ignore[attr-defined]
@@ -120,7 +121,7 @@ class ActiveLearning(Callback):
             self._last = min(self._last, trainer.max_epochs - 1)
         rows, outputs = self._data.labelled.y.shape
         coming = min((self._last - len(self._batches)) * self.acquire, len(self._data.unlabelled))
-        training.require_room(pl_module, rows + coming, outputs)
+        preparation.require_room(pl_module, rows + coming, outputs)
         trainer.fit_loop.max_epochs = max(self._last + 1, len(self.history))
         self._min_epochs = trainer.min_epochs or 0
         self._set_steps(pl_module)
@@ -140,8 +141,7 @@ class ActiveLearning(Callback):
     def on_train_epoch_start(self, trainer: Trainer, pl_module: Any) -> None:
         number = len(self.history)
         self._report.open_bar(self._last + 1)
-        # Labels are bought only once the last round's checkpoint is safe. An earlier release's
-        # checkpoint already holds them.
+        # Labels are bought only once the last round's checkpoint is safe.
         if len(self._batches) < number:
             self._acquire(trainer, pl_module)
         self._in_round = True
@@ -211,7 +211,7 @@ class ActiveLearning(Callback):
         self._batches, self._initial = state_dict["batches"], state_dict["initial"]
         self._in_round, self._folder = state_dict["in_round"], state_dict["folder"]
         self._began_with = state_dict["protocol"]
-        self._run, self._ledger_path = state_dict.get("run", self._run), state_dict.get("ledger")
+        self._run, self._ledger_path = state_dict["run"], state_dict["ledger"]
 
     def _acquire(self, trainer: Trainer, model: Any) -> None:
         """Add the coming round's rows."""
@@ -242,7 +242,9 @@ class ActiveLearning(Callback):
     def _protocol(self) -> dict[str, Any]:
         """What must stay the same throughout a run, for its rounds to be comparable."""
         settings = {name: getattr(self, name) for name in PROTOCOL}
-        return training.plain(settings | {"data": type(self._data).__name__})
+        if callable(score := self.criterion):
+            settings["criterion"] = getattr(score, "__qualname__", type(score).__qualname__)
+        return checkpoints.plain(settings | {"data": type(self._data).__name__})
 
     def _set_steps(self, model: LightningModule) -> None:
         first, later = getattr(model, "round_steps", ROUND_STEPS)

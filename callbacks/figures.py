@@ -36,7 +36,7 @@ def save_figures(
 
     labelled, test = data.labelled, data.splits.test
     figures = {}
-    if labelled.x.shape[1] == labelled.y.shape[1] == 1:
+    if labelled.x.shape[1:] == labelled.y.shape[1:] == (1,):
         span, truth = getattr(data, "test_range", None), getattr(data, "true_distribution", None)
         figures["fit"] = plots.fit(model, labelled, span, added=sum(batches))
         if not history:
@@ -47,7 +47,7 @@ def save_figures(
         figures["change"] = plots.predicted_against_true(model, test or labelled, change=True)
     if data.truth is not None and labelled.y.shape[1] > 1:
         figures["samples"] = plots.true_and_sampled(model, data.truth)
-    if any(batches):
+    if any(batches) and labelled.x.dim() == 2:
         figures["acquired"] = plots.acquired(labelled.x, batches)
     if len(history) > 1 and test is not None:
         figures["rounds"] = plots.rounds(history)

@@ -57,7 +57,7 @@ class Ledger:
         new = torch.tensor([number not in self._known for number in numbers.tolist()])
         if new.any():
             rows = numbers[new].tolist()
-            size = OTHER_BYTES + NUMBER_BYTES * len(rows) * (1 + x.shape[1] + outputs)
+            size = OTHER_BYTES + NUMBER_BYTES * len(rows) * (1 + x[0].numel() + outputs)
             with self._room(size) as file:
                 y = label(numbers[new])
                 entry = {"run": self.run, "rows": rows, "x": x[new].tolist(), "y": y.tolist()}

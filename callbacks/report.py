@@ -91,6 +91,8 @@ class Report:
         rounds = [number for number, size in enumerate(self.batches, 1) for _ in range(size)]
         if isinstance(self.data, TableDataModule):
             return self.data.write_acquired(self.folder / "acquired.csv", rounds)
+        # Images and sequences are told by their number in the pool.
+        x = x if x.dim() == 2 else x.flatten(1)[:, :0]
         columns = rounds, self.data.acquired[-len(x) :].tolist(), *x.T.tolist(), *y.T.tolist()
         names = [f"x{i}" for i in range(x.shape[1])] + [f"y{i}" for i in range(y.shape[1])]
         write_csv(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nf_uncertainty.datamodules.base import BatchSize, PoolDataModule, Splits
 from nf_uncertainty.errors import InputError, require_count
-from nf_uncertainty.runtime.arrays import Array, Rows, as_rows, as_table
+from nf_uncertainty.runtime.arrays import Array, Form, Rows, as_rows
 from nf_uncertainty.runtime.splits import draw_lots
 from nf_uncertainty.training.preparation import require_enough
 
@@ -17,7 +17,10 @@ BOX_POOL = 100_000
 
 
 class ArrayDataModule(PoolDataModule):
-    """Inputs `x` (N, K) and targets `y` (N, D), as tensors or arrays. A vector is one column.
+    """Inputs `x` (N, K) and targets `y` (N, D), as tensors, arrays or DataFrames.
+
+    A vector is one column. For a model with an encoder, a row of x may have any shape. The names
+    of a DataFrame's columns hold for all other rows, and for the model that is fitted on them.
 
     Args:
         pool: Candidates for active learning: inputs that `oracle` labels, or a tuple
@@ -44,6 +47,7 @@ class ArrayDataModule(PoolDataModule):
     ) -> None:
         super().__init__(batch_size, seed)
         self.rows = _detached(as_rows(x, y))
+        self.forms = Form.of(x, self.rows.x), Form.of(y, self.rows.y)
         require_enough(len(self.rows.x) if n_train is None else n_train)
         require_count(1, n_train=n_train)
         if oracle is not None and not callable(oracle):
@@ -56,7 +60,7 @@ class ArrayDataModule(PoolDataModule):
         if pool is not None and oracle is not None:
             if isinstance(pool, tuple):
                 raise InputError("with an oracle, pool must be an array of inputs, not a tuple")
-            self.pool = as_table("pool", pool, self.rows.x.shape[1]).detach().cpu()
+            self.pool = self.forms[0].read("pool", pool).detach().cpu()
         elif pool is not None:
             if not isinstance(pool, tuple) or len(pool) != 2:
                 raise InputError("a pool needs labels: give oracle=, or pool=(x, y)")
@@ -92,7 +96,7 @@ class ArrayDataModule(PoolDataModule):
         x = self.splits.pool[numbers]
         x = x[:, 0] if self._wants_vector else x
         answer = self.oracle(x if self._wants_tensor else x.numpy())
-        y = as_table("the oracle's answer", answer, self.rows.y.shape[1], finite=False)
+        y = self.forms[1].read("the oracle's answer", answer, finite=False)
         if len(y) != len(numbers):
             raise InputError(f"the oracle was given {len(numbers)} rows and labelled {len(y)}")
         return y.detach().cpu()
@@ -100,12 +104,13 @@ class ArrayDataModule(PoolDataModule):
     def _candidates(self) -> Tensor | None:
         if self.pool is not None or self.oracle is None:
             return self.pool
+        if self.rows.x.dim() > 2:
+            raise InputError("rows of that shape have no range to draw from: give a pool")
         low, high = self.rows.x.aminmax(dim=0)
         return low + (high - low) * torch.rand(BOX_POOL, len(low), dtype=low.dtype)
 
     def _pair(self, name: str, pair: tuple[Array, Array]) -> Rows:
-        sizes = self.rows.x.shape[1], self.rows.y.shape[1]
-        return _detached(as_rows(*pair, sizes, of=f"{name} "))
+        return _detached(as_rows(*pair, self.forms, of=f"{name} "))
 
     def _held(self, name: str, given: Any) -> Rows | float | None:
         if given is None or (isinstance(given, float) and 0 < given < 1):

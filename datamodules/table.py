@@ -9,7 +9,7 @@ import torch
 
 from nf_uncertainty.datamodules.base import BatchSize, PoolDataModule, Splits
 from nf_uncertainty.errors import InputError, require_count
-from nf_uncertainty.runtime.arrays import Rows
+from nf_uncertainty.runtime.arrays import Form, Rows
 from nf_uncertainty.runtime.files import Output
 from nf_uncertainty.tables import Dataset, Encoding, Reading, read_table, write_table
 from nf_uncertainty.tables.dataset import AS_ASKED
@@ -105,6 +105,11 @@ class TableDataModule(PoolDataModule):
         start = offered[torch.randperm(len(offered))[: self.n_train]]
         taken = torch.cat([start, torch.from_numpy(np.flatnonzero(~kept))])
         return Splits(rows.take(start), rows.x, rows.y, taken, test=test)
+
+    @property
+    def forms(self) -> tuple[Form, Form]:
+        inputs, targets = tuple(self.encoding.input_names), tuple(self.encoding.targets)
+        return Form((len(inputs),), inputs), Form((len(targets),), targets)
 
     def write_acquired(self, path: Path, rounds: list[int]) -> None:
         """Write the rows acquired last, one for each entry of `rounds`, as the table has them."""

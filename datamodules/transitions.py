@@ -17,6 +17,8 @@ class DynamicsDataModule(PoolDataModule):
 
     recipe = "refined"
     """The default of models that are built on it. Few rows may not show that they are dynamics."""
+    paired = True
+    """Target i is the next value of input i."""
     _added: Rows | None = None
 
     def add(

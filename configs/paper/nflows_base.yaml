@@ -12,6 +12,8 @@ model:
     weight_decay: 0.0
     widening: 0.0
     blur: 0.0
+    dither: false
+    hold_out: false
     lr: 0.0005
     anneal: false
 data:

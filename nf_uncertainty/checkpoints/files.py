@@ -10,17 +10,13 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
+from nf_uncertainty.checkpoints.migration import migrate
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.runtime.files import atomic
 
-FORMAT = 4
-KEY = "nf_uncertainty"
-ENTRIES = {"class", "built_in", "double", "decay_boost", "search"}
-SIZES = {"x_scaler.center", "y_scaler.center"}
-
 
 def read(path: str | Path) -> dict[str, Any]:
-    """Load a checkpoint onto the CPU, accepting nothing but tensors and plain values."""
+    """Load a checkpoint onto the CPU, in the current format, accepting only plain values."""
     if not Path(path).is_file():
         raise InputError(f"there is no checkpoint file at {path}")
     try:
@@ -33,7 +29,7 @@ def read(path: str | Path) -> dict[str, Any]:
         ) from error
     if not isinstance(checkpoint, dict) or "state_dict" not in checkpoint:
         raise InputError(f"{path} is not a Lightning checkpoint")
-    return checkpoint
+    return migrate(checkpoint)
 
 
 def _verify(path: str | Path) -> None:
@@ -43,24 +39,6 @@ def _verify(path: str | Path) -> None:
             # torch can be told to leave them out.
             if part.CRC:
                 archive.read(part)
-
-
-def header(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """Our entry in a checkpoint, once its format is known to be readable."""
-    entry = checkpoint.get(KEY)
-    if not isinstance(entry, dict) or not isinstance(entry.get("format"), int):
-        raise InputError("the checkpoint was not written by an nf-uncertainty model")
-    if entry["format"] > FORMAT:
-        raise InputError(
-            f"the checkpoint has format {entry['format']} and this release reads up to {FORMAT}: "
-            "upgrade nf-uncertainty"
-        )
-    if not entry.keys() >= ENTRIES or not isinstance(checkpoint.get("hyper_parameters"), dict):
-        raise InputError("the checkpoint lacks its model's settings")
-    weights = checkpoint["state_dict"]
-    if not isinstance(weights, dict) or not weights.keys() >= SIZES:
-        raise InputError(f"the checkpoint does not fit a {entry['class']}: its weights are missing")
-    return {"caution": 1.0} | entry if entry["format"] < 3 else entry
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

@@ -172,8 +172,8 @@ class CLI(LightningCLI):
         # The checkpoint knows its model better than a config does, unless it holds a user's code.
         if self.subcommand != "fit":
             checkpoint = checkpoints.read(self.options.ckpt_path)
-            own_transform = self.options.model.get("init_args.transform") is not None
-            if checkpoint.get(checkpoints.KEY, {}).get("built_in") and not own_transform:
+            code = [self.options.model.get(f"init_args.{key}") for key in ("transform", "encoder")]
+            if checkpoint.get(checkpoints.KEY, {}).get("built_in") and code == [None, None]:
                 self.model = load(self.options.ckpt_path)
 
     def before_fit(self) -> None:

@@ -95,7 +95,9 @@ class Mixture(Distribution):
                 listed = torch.randint(count, (samples, 1), device=device)
                 chosen = (listed + torch.randint(count, (rows,), device=device)) % count
             turn = F.one_hot(listed[:, 0], count).cumsum(0).gather(1, listed) - 1
-            pool = members.rsample((int(turn.max()) + 1,)).flatten(0, 1)
+            # A compiled graph cannot take a size from the draws.
+            share = samples if torch.compiler.is_compiling() else int(turn.max()) + 1
+            pool = members.rsample((share,)).flatten(0, 1)
             draws = pool.gather(0, (turn * count + chosen)[..., None].expand(-1, -1, outputs))
         return self.units.from_base(draws)[0].reshape(*sample_shape, rows, outputs)
 

@@ -1,7 +1,6 @@
-"""The learned, nonlinear part of a flow: modules that turn inputs into a `Bijection`."""
+"""Splines whose knots come from networks, and the couplings that join several outputs."""
 
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import cast
@@ -10,11 +9,32 @@ import torch
 from torch import Tensor, nn
 
 from nf_uncertainty.distributions.bijections import Bijection, Chain, Mapped
-from nf_uncertainty.errors import InputError
 from nf_uncertainty.flows.splines import Spline
 from nf_uncertainty.networks.mlp import MemberMLP, soft_bound
 
 NetworkFactory = Callable[[int, int], MemberMLP]
+
+
+@dataclass(frozen=True)
+class FlowSettings:
+    """The part of a recipe that lays out and trains a flow.
+
+    Args:
+        shifts: Whether couplings also shift and scale.
+        later_first: Describe each output given the later ones, and not the earlier ones.
+        knot_gain: If set, the knots of a single output come from the head, times this.
+        decay: How many times the model's weight decay the splines' networks get. By default
+            max(K, D^1.5).
+        joint_outputs: With more outputs, splines learn only what the affine map leaves.
+        gaussian_rows: Of N rows' loss, a share of this / (this + N) is that without splines.
+    """
+
+    shifts: bool = False
+    later_first: bool = True
+    knot_gain: float | None = None
+    decay: float | None = None
+    joint_outputs: int | None = 2
+    gaussian_rows: int = 0
 
 
 class SplineFlow(nn.Module):
@@ -156,58 +176,3 @@ class _Coupling(Bijection):
             columns.view(members, outputs, *samples, rows).movedim((0, 1), (-3, -1)),
             log_det.view(members, *samples, rows).movedim(0, -2),
         )
-
-
-class TransformFlow(nn.Module):
-    """A user's conditional nflows transform, as one shared map or a copy for each member."""
-
-    def __init__(self, transform: nn.Module, copies: int, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.transforms = nn.ModuleList(deepcopy(transform) for _ in range(copies))
-        self.outputs = outputs
-        try:
-            probe = deepcopy(transform).cpu().float().eval()
-            probe(torch.zeros(2, outputs), torch.zeros(2, inputs))
-        except (RuntimeError, ValueError, TypeError, AttributeError) as error:
-            raise InputError(
-                f"the transform must take {outputs} features and {inputs} context features: {error}"
-            ) from error
-
-    def forward(self, x: Tensor) -> Bijection:
-        return _Flattened(list(self.transforms), x, self.outputs)
-
-
-@dataclass
-class _Flattened(Bijection):
-    """nflows transforms take one row of context for each point."""
-
-    transforms: Sequence[nn.Module]
-    context: Tensor
-    outputs: int
-
-    @property
-    def shared(self) -> bool:
-        return len(self.transforms) == 1
-
-    @property
-    def elementwise(self) -> bool:
-        return self.outputs == 1
-
-    def to_base(self, y: Tensor) -> Mapped:
-        return self._apply("forward", y)
-
-    def from_base(self, z: Tensor) -> Mapped:
-        y, log_det = self._apply("inverse", z)
-        return y, -log_det
-
-    def _apply(self, direction: str, values: Tensor) -> Mapped:
-        parts = [values]
-        if not self.shared:
-            parts = values.expand(*values.shape[:-3], len(self.transforms), -1, -1).split(1, -3)
-        mapped, log_dets = [], []
-        for transform, part in zip(self.transforms, parts, strict=True):
-            context = self.context.expand(*part.shape[:-1], -1).flatten(0, -2)
-            result, log_det = getattr(transform, direction)(part.flatten(0, -2), context)
-            mapped.append(result.reshape(part.shape))
-            log_dets.append(log_det.reshape(part.shape[:-1]))
-        return torch.cat(mapped, -3), torch.cat(log_dets, -2)

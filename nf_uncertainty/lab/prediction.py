@@ -52,7 +52,7 @@ class TableModel:
     def load(
         cls, path: str | Path, model: UncertaintyModel | None = None, check_codes: bool = True
     ) -> TableModel:
-        """From a checkpoint. One fitted on arrays has the columns x0, x1, … and y0, y1, ….
+        """From a checkpoint. One fitted on unnamed arrays has the columns x0, x1, … and y0, y1, ….
 
         Args:
             model: The checkpoint's model from `nf_uncertainty.load`, if it needs your own code.
@@ -63,9 +63,11 @@ class TableModel:
         saved = [
             s[KEY] for s in checkpoints.read(path).values() if isinstance(s, dict) and KEY in s
         ]
-        assert model.sizes is not None
+        if len(model.forms[0].shape) > 1:
+            raise InputError(f"{path} takes rows of shape {model.forms[0].shape}, not a table's")
         names = (
-            [f"{side}{i}" for i in range(n)] for side, n in zip("xy", model.sizes, strict=True)
+            form.names or [f"{side}{i}" for i in range(form.shape[0])]
+            for side, form in zip("xy", model.forms, strict=True)
         )
         encoding = Encoding.from_plain(saved[0]) if saved else Encoding.of_arrays(*names)
         return cls(model, encoding if check_codes else replace(encoding, check_codes=False))

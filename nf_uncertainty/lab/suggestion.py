@@ -162,7 +162,7 @@ def _choose(fitted: TableModel, pool: Candidates, n: int, goal: int | None, sign
         return acquisition.promising(value, doubt, n, pool.points, pool.held)
     # A single flow has no epistemic part.
     doubt = prediction.epistemic_std if prediction.epistemic_std.any() else prediction.std
-    doubt = (doubt / model.y_scaler.scale).norm(dim=1)
+    doubt = (doubt / model.y_transform.scale).norm(dim=1)
     relevance = _relevance(fitted, pool.values)[pool.sources]
     return acquisition.informative(doubt, relevance, n, pool.points, pool.held)
 
@@ -174,5 +174,7 @@ def _relevance(fitted: TableModel, values: Values) -> Tensor:
     own, other = take(values, rows), take(values, partners)
     swapped = ([*own[:place], other[place], *own[place + 1 :]] for place in range(len(values)))
     x = np.vstack([fitted.encoding.encode(each) for each in (own, *swapped)])
-    means = fitted.model.predict(x, ()).mean.unflatten(0, (-1, count)) / fitted.model.y_scaler.scale
+    means = (
+        fitted.model.predict(x, ()).mean.unflatten(0, (-1, count)) / fitted.model.y_transform.scale
+    )
     return (means[1:] - means[0]).flatten(1).norm(dim=1)

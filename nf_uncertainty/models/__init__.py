@@ -7,11 +7,13 @@ from nf_uncertainty.models.flow import Nflows, NflowsBase, NflowsOut
 from nf_uncertainty.models.gaussian import PNE, DeepEnsemble, MCDropout
 from nf_uncertainty.models.gp import GP
 from nf_uncertainty.models.loading import BUILT_IN, load
+from nf_uncertainty.models.recipes import RECIPES, Recipe
 
 __all__ = [
     "BUILT_IN",
     "GP",
     "PNE",
+    "RECIPES",
     "DeepEnsemble",
     "Ensemble",
     "MCDropout",
@@ -19,6 +21,7 @@ __all__ = [
     "Nflows",
     "NflowsBase",
     "NflowsOut",
+    "Recipe",
     "UncertaintyModel",
     "load",
 ]

@@ -1,56 +1,79 @@
-"""The course of a fit and its checkpoints, written once for all models."""
+"""A model as an assembly of parts. docs/architecture.md has the picture."""
 
-import math
+from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any, ClassVar
+from dataclasses import asdict, replace
+from typing import Any
 
 import torch
 from lightning import LightningModule, Trainer
-from lightning.pytorch.utilities import rank_zero_warn
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from nf_uncertainty import checkpoints
-from nf_uncertainty.distributions.members import Members
-from nf_uncertainty.errors import InputError, require_at_least
-from nf_uncertainty.models.recipes import RecipeName, default, recipe_of
-from nf_uncertainty.models.trainable import TrainableModel
-from nf_uncertainty.networks.features import thinned
-from nf_uncertainty.networks.mlp import evaluating
-from nf_uncertainty.runtime import ranks
-from nf_uncertainty.runtime.arrays import Rows
-from nf_uncertainty.runtime.seeding import new_seed
-from nf_uncertainty.training import guard
-from nf_uncertainty.training import preparation as training
-from nf_uncertainty.training.hold_out import HoldOut
+from nf_uncertainty.distributions import Members, Mixture
+from nf_uncertainty.distributions.bijections import Units
+from nf_uncertainty.errors import (
+    InputError,
+    NotFittedError,
+    require_at_least,
+    require_count,
+    require_one_of,
+)
+from nf_uncertainty.models import saving
+from nf_uncertainty.models.layout import Layout
+from nf_uncertainty.models.predictor import PredictiveModel
+from nf_uncertainty.models.recipes import PLAIN, RECIPES, Recipe, RecipeName
+from nf_uncertainty.networks.inputs import Encoded, InputTransform
+from nf_uncertainty.networks.targets import TargetTransform, Trend
+from nf_uncertainty.posterior import Evidence, Posterior, Widening
+from nf_uncertainty.posterior.base import MAX_ROWS
+from nf_uncertainty.runtime.arrays import Form, Rows, thinned
+from nf_uncertainty.runtime.modules import default, evaluating
+from nf_uncertainty.runtime.precision import require_fine, without_autocast
+from nf_uncertainty.runtime.seeding import turn
+from nf_uncertainty.training import guard, optimizers, preparation
+from nf_uncertainty.training.bagging import bagged_loss
+from nf_uncertainty.training.course import Course
+from nf_uncertainty.training.optimizers import OptimizerFactory, SchedulerFactory
 from nf_uncertainty.training.regulariser import Regulariser
-from nf_uncertainty.training.schedule import Cycle, Search
+from nf_uncertainty.training.rows import as_batch, read
+from nf_uncertainty.training.schedule import Pace
 
-STEPS_WITHOUT_HOLD_OUT = 200
-ROUND_STEPS = 100
-MANY_OUTPUTS = 8
-FULL_RATE_STEPS = 600
-POLISHING_RATE = 0.25
-SELECTION_ROWS = 2
-RESPONSES = "boost", "caution"
-FREE_SETTINGS = {"lr", "weight_decay", "anneal", "samples", "space"}
-"""What may differ from a checkpoint except in a resume: its weights mean the same under any."""
+PIECE_ROWS, USUAL_MEMBERS = 2048, 5
+CODE = "transform", "encoder", "optimizer", "scheduler"
+"""The options that hold a user's code, which a checkpoint leaves out."""
 
 
-class UncertaintyModel(TrainableModel):
+class UncertaintyModel(PredictiveModel):
     """A model of p(y | x). A subclass defines `build`, `members` and `member_count`.
 
     Args:
-        lr: The highest learning rate. By default the recipe's.
+        lr: The highest learning rate. By default the recipe's, or that of `optimizer`.
         weight_decay: The weight decay for 200 rows of one input; it adapts to other sizes.
         anneal: Let the learning rate fall to 0 over each round or cycle.
         widening: How strongly members widen away from the data. 0 predicts with them as trained.
         samples: Estimate the epistemic term as the paper does, from this many draws per row.
-        recipe: `plain`, `refined` or `tabular`. By default the one that suits the rows.
+        recipe: `plain`, `refined`, `tabular` or `encoded`, or in Python a `Recipe`. By default
+            the one that suits the rows.
+        encoder: A module from x (B, ...) to features (B, K). The model trains a copy.
+        optimizer: Makes the optimizer from the parameters. Its settings are left as given.
+        scheduler: Makes a scheduler from the optimizer, in the place of `anneal`.
+        dither: Spread targets that lie on a grid over their recording step. By default, yes.
+        hold_out: With several inputs, keep rows aside under active learning to calibrate by. By
+            default, yes.
     """
 
-    fit_steps: ClassVar[int | None] = None
+    fit_steps: int | None = None
     """Optimizer steps of an ordinary fit. `None` finds them on held-out rows."""
+    resamples = True
+    """Whether `members` gives all members in training too, so that each can draw its own rows."""
+    separable = False
+    """Whether `members` also takes x (M, B, K) in training, with other rows for each member."""
+
+    x_transform: InputTransform | Encoded
+    y_transform: TargetTransform
+    posterior: Posterior
 
     def __init__(
         self,
@@ -59,62 +82,211 @@ class UncertaintyModel(TrainableModel):
         anneal: bool = True,
         widening: float = 1.0,
         samples: int | None = None,
-        recipe: RecipeName | None = None,
+        recipe: RecipeName | Recipe | None = None,
+        encoder: nn.Module | None = None,
+        optimizer: OptimizerFactory | None = None,
+        scheduler: SchedulerFactory | None = None,
+        dither: bool | None = None,
+        hold_out: bool | None = None,
     ) -> None:
-        super().__init__(widening, samples, recipe)
-        require_at_least(0, lr=lr, weight_decay=weight_decay)
-        self.save_hyperparameters(ignore="transform", logger=False)
+        super().__init__()
+        require_at_least(0, lr=lr, weight_decay=weight_decay, widening=widening)
+        require_count(2, samples=samples)
+        self.save_hyperparameters(ignore=CODE, logger=False)
+        if recipe is not None and not isinstance(recipe, Recipe):
+            require_one_of(tuple(RECIPES), recipe=recipe)
+            recipe = RECIPES[recipe]
         if lr is not None:
             self.lr = float(lr)
-        self.anneal, self.regulariser = anneal, Regulariser(float(weight_decay))
-        self._cycle: Cycle | None = None
-        self._resumed: dict[str, Any] | None = None
-        self._rows: Rows | None = None
-        self._hold_out: HoldOut | None = None
-        self._losses: list[Tensor] = []
+        self.anneal, self.widening, self.samples = anneal, widening, samples
+        self.make_optimizer, self.make_scheduler = optimizer, scheduler
+        self.recipe_options: dict[str, Any] = {"dither": dither, "hold_out": hold_out}
+        # In a list, so that this template is not registered as a submodule.
+        self._chosen, self._encoder, self.encoded = recipe, [encoder], encoder is not None
+        self.regulariser, self.course = Regulariser(float(weight_decay)), Course()
+        self.layout: Layout | None = None
+        self.fitted, self._loss_sum, self._loss_count = False, torch.zeros(()), 0
 
-    @default
-    def round_steps(self) -> tuple[int, int]:
-        """Optimizer steps in the first round of active learning, and in each later one."""
-        # With many outputs a step costs more, and the mean overfits sooner.
-        many = self.recipe.refined and self.sizes is not None and self.sizes[1] >= MANY_OUTPUTS
-        return self.recipe.first_steps // (1 + many), ROUND_STEPS // (1 + many)
+    # What a subclass defines, or may.
 
-    @default
-    def restarts(self) -> bool:
-        """Whether active learning starts it afresh each time that the rows have doubled."""
-        return self.memorises
+    @abstractmethod
+    def build(self, inputs: int, outputs: int) -> None:
+        """Create the layers for K `inputs` and D `outputs`."""
+
+    @abstractmethod
+    def members(self, x: Tensor) -> Members:
+        """The members' distributions of standardised targets, given the features x (B, K)."""
+
+    def loss(self, members: Members, y: Tensor) -> Tensor:
+        """Each member's loss (M, B) on standardised targets (B, D)."""
+        return -members.log_prob(y)
+
+    def make_posterior(self, outputs: int) -> Posterior:
+        if self.recipe.widening is None:
+            return Posterior()
+        # It also judges a fit, which `widening=0` must not change.
+        return Widening(outputs, self.widening or 1.0, self.recipe.widening, self.gaussian)
+
+    def predictive_members(self, x: Tensor) -> Members:
+        return self.posterior(self.members(x), x) if self.widening else self.members(x)
+
+    def default_lr(self, recipe: Recipe) -> float:
+        return recipe.pace.lr
+
+    # What follows from the layout.
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.layout.recipe if self.layout else self._chosen or PLAIN
+
+    @property
+    def pace(self) -> Pace:
+        return self.recipe.pace
+
+    @property
+    def sizes(self) -> tuple[int, int] | None:
+        return (self.layout.x.shape[0], self.layout.y.shape[0]) if self.layout else None
+
+    @property
+    def forms(self) -> tuple[Form, Form]:
+        if not self.fitted or self.layout is None:
+            raise NotFittedError(
+                f"this {type(self).__name__} is not fitted: call Trainer().fit(model, data), "
+                "or load a checkpoint"
+            )
+        return self.layout.x, self.layout.y
+
+    @property
+    def built_in(self) -> bool:
+        """Whether its class is one of this package's."""
+        return type(self).__module__.startswith("nf_uncertainty.")
 
     @property
     def memorises(self) -> bool:
         """Whether it learns rows by heart if it sees them for long, and never gets over it."""
         return False
 
+    @default
+    def lr(self) -> float:
+        return self.default_lr(self.recipe)
+
+    @default
+    def restarts(self) -> bool:
+        """Whether active learning starts it afresh each time that the rows have doubled."""
+        return self.memorises
+
+    @default
+    def round_steps(self) -> tuple[int, int]:
+        """Optimizer steps in the first round of active learning, and in each later one."""
+        pace, outputs = self.pace, self.sizes[1] if self.sizes else 1
+        share = 2 if pace.many_outputs and outputs >= pace.many_outputs else 1
+        return pace.first_steps // share, pace.round_steps // share
+
+    def assemble(self, layout: Layout) -> None:
+        """Create the parts, unless they exist. Weights of another recipe need them anew."""
+        layout = replace(layout, recipe=layout.recipe.with_options(self.recipe_options))
+        if layout.encoded != self.encoded:
+            raise InputError(
+                "the checkpoint was trained with your own encoder: pass it as encoder="
+                if layout.encoded
+                else "the checkpoint was trained without an encoder"
+            )
+        before, self.layout = self.layout, layout
+        if before and (before.recipe, before.paired) == (layout.recipe, layout.paired):
+            return
+        (encoder,), inputs, outputs = self._encoder, layout.features, layout.y.shape[0]
+        self.x_transform = InputTransform(inputs) if encoder is None else Encoded(encoder, layout.x)
+        trend = Trend(outputs, layout.paired) if layout.recipe.trend else None
+        self.y_transform = TargetTransform(outputs, trend)
+        self.posterior = self.make_posterior(outputs)
+        self.regulariser.settings, self.regulariser.inputs = layout.recipe.regulariser, inputs
+        with turn():
+            self.build(inputs, outputs)
+        if self.dtype == torch.float64:
+            self.double()
+        self.to(self.device)
+
+    # The way of a row through the parts.
+
+    @without_autocast
+    def mixture(self, x: Tensor) -> Mixture:
+        require_fine(self)
+        x, targets = x.to(self.device), self.y_transform
+        members = self.predictive_members(self.x_transform(x, self.dtype))
+        double = targets.scaler.was_double or torch.float64 in (x.dtype, self.dtype)
+        outer = torch.float64 if double else torch.float32
+        return Mixture(members, Units(targets.center(x), targets.scale, members.loc.dtype, outer))
+
+    @torch.no_grad()
+    def features(self, x: Tensor) -> Tensor:
+        """What the members see (B, K) of checked inputs, in evaluation."""
+        with evaluating(self):
+            return self.x_transform(x.to(self.device), self.dtype)
+
+    def standard(self, rows: Rows) -> Rows:
+        """The features, and the standardised and dithered targets."""
+        y = self.y_transform(*self.regulariser.dithered(rows))
+        return Rows(self.x_transform(rows.x, self.dtype), y.to(self.dtype))
+
+    @torch.no_grad()
+    def evidence(self, rows: Rows) -> Evidence:
+        with evaluating(self):
+            x, y = self.standard(rows)
+            return Evidence(self.members(x), x, y)
+
+    def batch_loss(self, batch: Rows, hidden: Tensor | None = None) -> Tensor:
+        """The mean loss when each member draws its own rows from `batch`, but for `hidden` ones."""
+        return bagged_loss(
+            lambda x, y: self.loss(self.members(x), y),
+            self.standard(batch),
+            hidden,
+            self,
+            members=self._bags,
+            separable=self.separable,
+            size=self.chunk_rows(PIECE_ROWS / max(self._bags / USUAL_MEMBERS, 1) / self.bulk),
+        )
+
+    @property
+    def _bags(self) -> int:
+        return self.member_count if self.resamples else 1
+
+    # What the parts read off the training rows. `Course` calls these.
+
+    def adapt(self, rows: Rows, kept: Rows, count: int, keep_scaling: bool = False) -> None:
+        """Prepare for `count` training rows: these `rows`, or a stream that they are a sample of.
+
+        Args:
+            kept: Those of the rows that are not held out.
+        """
+        # Even a slight change of scaling spoils a fit that a trend has made precise.
+        if not keep_scaling and not (self.y_transform.holds(rows) and self.scaling_suits(rows)):
+            self.rescale(rows)
+        self.regulariser.note(rows.y, count)
+        self.observe(kept, count * len(kept.x) // len(rows.x))
+
+    def rescale(self, rows: Rows) -> None:
+        """Fit all that stands between the user's units and the networks."""
+        self.x_transform.fit(rows.x)
+        self.y_transform.fit(rows)
+
+    def scaling_suits(self, rows: Rows) -> bool:
+        return self.x_transform.suits(rows.x) and self.y_transform.suits(rows)
+
+    def observe(self, rows: Rows, count: int) -> None:
+        """Take note of the rows that it is about to train on."""
+        self.posterior.observe(self.features(thinned(rows.x, MAX_ROWS)), count)
+
+    def learned(self) -> dict[str, Tensor]:
+        """The entries of its state that training and calibration change."""
+        calibrated = {f"posterior.{k}": v for k, v in self.posterior.calibrated().items()}
+        inputs = self.x_transform.state_dict(prefix="x_transform.")
+        return dict(self.named_parameters()) | inputs | calibrated
+
     def start_round(self, x: Tensor, y: Tensor) -> None:
         """Train on these rows for exactly one epoch. `ActiveLearning` calls this every round."""
-        rows = Rows(x, y).to(self.device)
-        # Along one input a network cannot learn the rows by heart. With more, it needs a check.
-        self._hold_out = self._set_aside(rows) if x.shape[1] > 1 and self.widening else None
-        optimizer = self.trainer.optimizers[0]
-        # One round cannot relearn what a change of scaling undoes. It waits for the next restart.
-        keep = self.memorises and training.steps_taken(optimizer) > 0
-        if keep and not self._scalers_suit(rows):
-            # These rows cannot wait. Without its past, the optimizer takes large steps again.
-            keep = False
-            optimizer.state.clear()
-        self.adapt(rows, keep_scaling=keep)
-        steps = self.trainer.num_training_batches / self.trainer.accumulate_grad_batches
-        self._cycle = Cycle(self.global_step, math.ceil(steps))
+        self.course.start_round(self.trainer, self, Rows(x, y).to(self.device))
 
-    def adapt(self, rows: Rows, keep_scaling: bool = False) -> None:
-        """Take the sizes, the scaling and the reach of the data from the training rows."""
-        self._build_for(rows)
-        rows = rows.to(self.device)
-        if not keep_scaling and not self._scaling_suits(rows):
-            self.rescale(rows)
-        self._note_step(rows)
-        self.observe(*self._standard(self._hold_out.kept if self._hold_out else rows))
-        self.train_count = len(rows.x)
+    # Lightning's hooks.
 
     @LightningModule.trainer.setter  # type: ignore[attr-defined]
     def trainer(self, trainer: Trainer | None) -> None:
@@ -126,187 +298,89 @@ class UncertaintyModel(TrainableModel):
             trainer.fit_loop.max_epochs = -1
 
     def setup(self, stage: str) -> None:
-        training.prepare(self.trainer)
-        if stage == "fit":
-            self._rows = training.read_rows(self.trainer)
-            self._cycle = self._resumed = None
-            self._build_for(self._rows, self.trainer.datamodule)
-            self.train()
+        preparation.prepare(self.trainer)
+        if stage != "fit":
+            return
+        data, module = read(self.trainer), self.trainer.datamodule
+        if self.layout is None:
+            self.assemble(Layout.of(data, module, self._chosen, self._encoder[0]))
+        else:
+            self.layout.require_shapes(*data.forms)
+            self.layout.require_names(*data.forms)
+        self.course.join(self.trainer, data)
+        self.train()
 
-    def on_train_epoch_start(self) -> None:
-        # Under active learning, the callback has started a round by now.
-        if self._cycle is None:
-            self._begin_search()
-        if isinstance(self._cycle, Search):
-            training.reseed_epoch(self.trainer, self._cycle.seed)
+    def configure_optimizers(self) -> Any:
+        if self.make_optimizer is None:
+            optimizer = optimizers.built_in(self, self.lr, self.pace.soap, self.x_transform)
+        else:
+            optimizer = self.make_optimizer(self.parameters())
+            for group in optimizer.param_groups:
+                group["lr"] = vars(self).get("lr", group["lr"])
+        if self.make_scheduler is None:
+            return optimizer
+        return {"optimizer": optimizer, "lr_scheduler": self.make_scheduler(optimizer)}
 
-    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        # A checkpoint from within an epoch resumes without `on_train_epoch_start`.
-        if self._cycle is None:
-            self._begin_search()
-        assert self._cycle is not None
-        rate = self._cycle.rate(self.global_step) if self.anneal else 1.0
-        optimizer = self.trainer.optimizers[0]
-        if self.anneal and self._refining:
-            # A round's few steps at the full rate would undo what earlier rounds refined.
-            rate *= FULL_RATE_STEPS / max(training.steps_taken(optimizer), FULL_RATE_STEPS)
-        elif self.memorises and isinstance(self._cycle, Search) and self._cycle.polishing:
-            # No rows are left to show if SOAP overfits.
-            rate *= POLISHING_RATE
-        self.tune(optimizer, rate)
+    def configure_gradient_clipping(
+        self,
+        optimizer: Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        if gradient_clip_val is None:
+            optimizers.clip_gradients(optimizer, optimizers.MAX_GRADIENT_NORM)
+        else:
+            self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
+
+    def on_train_start(self) -> None:
+        if self.course not in self.trainer.callbacks:
+            # `lr_find` trains without the callbacks.
+            rows = self.course.data.rows.to(self.device)
+            self.adapt(rows, rows, self.course.data.count)
 
     def training_step(self, batch: Sequence[Tensor], batch_idx: int) -> Tensor:
-        rows = training.as_batch(batch)
-        bags = self.member_count if self._refining and self.resamples else 1
-        loss = self.batch_loss(rows, self._hold_out.hidden(rows, bags) if self._hold_out else None)
-        self._losses.append(loss.detach())
+        rows = as_batch(batch)
+        loss = self.batch_loss(rows, self.course.hidden(self, rows, self._bags))
+        self._loss_sum, self._loss_count = self._loss_sum + loss.detach(), self._loss_count + 1
         return loss
 
-    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        assert self._cycle is not None
-        cycle_over = self.global_step >= self._cycle.end
-        if not self.fitted:
-            self.fitted = True
-        if cycle_over:
-            guard.require_finite(self)
-            self._end_cycle()
-
     def on_train_epoch_end(self) -> None:
-        if self._losses and not self.trainer.barebones:
-            loss = torch.stack(self._losses).mean() + self.y_scaler.scale.log().sum()
+        if self._loss_count and not self.trainer.barebones:
+            loss = self._loss_sum / self._loss_count + self.y_transform.scale.log().sum()
             self.log("train_loss", loss.float(), sync_dist=True)
-        self._losses.clear()
+        self._loss_sum, self._loss_count = torch.zeros(()), 0
 
     def teardown(self, stage: str) -> None:
-        self._rows = self._hold_out = None
         self.eval()
 
-    @property
-    def _refining(self) -> bool:
-        """Whether a network goes over nearly the same rows round after round."""
-        return self.memorises and not isinstance(self._cycle, Search)
-
-    def _set_aside(self, rows: Rows) -> HoldOut | None:
-        hold_out = HoldOut(rows)
-        return hold_out if hold_out.possible else None
-
-    def _begin_search(self) -> None:
-        """Start, or take up again, a fit that stops by itself."""
-        # A data module may have restored its rows from the checkpoint since `setup`.
-        rows = getattr(self.trainer.datamodule, "labelled", None) or self._rows
-        assert rows is not None
-        self._rows = rows = rows.to(self.device)
-        self.train_count, hold_out = len(rows.x), self._set_aside(rows)
-        limit = self.trainer.estimated_stepping_batches
-        if self._resumed:
-            saved = Search(**self._resumed)
-            finished = saved.final and self.global_step >= saved.end
-            if not finished or limit <= saved.limit:
-                if finished:
-                    rank_zero_warn("The checkpoint's fit had finished: nothing is left to train.")
-                    self.trainer.should_stop = True
-                self._cycle, self._hold_out = saved, None if saved.final else hold_out
-                self._note_step(rows)
-                return
-        if self.fitted:
-            self.widener.keep_gain()
-        fixed = self.fit_steps or (None if hold_out else STEPS_WITHOUT_HOLD_OUT)
-        seed = ranks.first(self.trainer, new_seed())
-        self._cycle = search = Search.begin(self.global_step, limit, seed, fixed, self.recipe)
-        self._hold_out = None if search.final else hold_out
-        self.adapt(rows)
-
-    def _end_cycle(self) -> None:
-        used = {name: torch.tensor(getattr(self.regulariser, name)) for name in RESPONSES}
-        if self._hold_out is not None and self.widening:
-            self._calibrate(self._hold_out)
-        search = self._cycle
-        if not isinstance(search, Search):
-            return
-        assert self._rows is not None
-        if self._hold_out is None:
-            if "optimism" in search.best_weights:
-                # The last cycle has changed the members' widths, which the gain has to follow.
-                optimism = search.best_weights.pop("optimism").to(self.device)
-                self.widener.noise_gain.copy_(optimism * self._gain_on(self._rows))
-                ranks.share_state(self.trainer, self)
-            self.trainer.should_stop = True
-            return
-        held = self._dithered(self._hold_out.held)
-        loss = self.trainer.strategy.reduce(-self.log_prob(*held).mean())
-        state = dict(self.named_parameters()) | self.widener.calibrated("widener.") | used
-        search.advance(float(loss), len(held.x), state, self.trainer.estimated_stepping_batches)
-        if search.final:
-            hold_out, self._hold_out = self._hold_out, None
-            self.adapt(self._rows)
-            search.best_weights = self._restore(search.best_weights, hold_out)
-
-    @torch.no_grad()
-    def _calibrate(self, hold_out: HoldOut) -> None:
-        seen = self._gain_on(hold_out.kept) if self.recipe.tabular else None
-        with evaluating(self):
-            x, y = self._standard(self._dithered(hold_out.held))
-            members = self.members(x)
-            excess = self.widener.calibrate(members, x, y, seen)
-            errors = _errors(members, y)
-            if self.widener.error is not None:
-                # The few held-out rows may lack a rare jump that the others show.
-                x, y = self._standard(Rows(*map(thinned, hold_out.kept)))
-                squares = (each.square().mean(0) for each in (errors, _errors(self.members(x), y)))
-                self.widener.error.copy_(torch.maximum(*squares))
-        ranks.share_state(self.trainer, self)
-        self.regulariser.respond(*ranks.first(self.trainer, (excess, errors.cpu())), self.recipe)
-
-    @torch.no_grad()
-    def _gain_on(self, rows: Rows) -> Tensor:
-        x, y = self._standard(self._dithered(Rows(*map(thinned, rows))))
-        with evaluating(self):
-            return self.widener.gain_on(self.members(x), x, y)
-
-    def _restore(self, best: dict[str, Tensor], hold_out: HoldOut) -> dict[str, Tensor]:
-        """Go back to the end of the best cycle. Return what to keep of it until the fit ends."""
-        for name in best.keys() & RESPONSES:
-            setattr(self.regulariser, name, float(best.pop(name)))
-        self.load_state_dict(self.state_dict() | best)
-        if not self.widening:
-            return {}
-        if self.memorises:
-            # The same few rows chose the weights and measured their error, which flatters.
-            # A gain that was kept from an earlier fit allows for that already.
-            anew = self.widener.surplus <= 0
-            self.widener.noise_gain *= 1 + anew * (SELECTION_ROWS / len(hold_out.held.x))
-        return {"optimism": (self.widener.noise_gain / self._gain_on(hold_out.kept)).clamp_min(1)}
-
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["hyper_parameters"] = training.plain(dict(self.hparams))
-        checkpoint[checkpoints.KEY] = {
-            "format": checkpoints.FORMAT,
-            "class": type(self).__name__,
-            "built_in": self.built_in,
-            "double": self.dtype == torch.float64,
-            "decay_boost": self.regulariser.boost,
-            "caution": self.regulariser.caution,
-            "search": asdict(self._cycle) if isinstance(self._cycle, Search) else None,
-        }
+        saving.describe(self, checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        header = checkpoints.header(checkpoint)
-        if header["class"] != type(self).__name__:
-            raise InputError(
-                f"the checkpoint holds a {header['class']}, not a {type(self).__name__}"
-            )
-        recipe = recipe_of(checkpoint["state_dict"])
-        own = recipe.filled(training.plain(dict(self.hparams)))
-        saved = recipe.filled(checkpoint["hyper_parameters"])
         resuming = self._trainer is not None and self.trainer.state.fn == "fit"
-        for name in (own.keys() & saved.keys()) - (set() if resuming else FREE_SETTINGS):
-            if own[name] != saved[name]:
-                raise InputError(
-                    f"the checkpoint has {name}={saved[name]}, but the model {own[name]}"
-                )
-        self._resumed, self.regulariser.boost = header["search"], header["decay_boost"]
-        self.regulariser.caution = header["caution"]
+        saving.take_over(self, checkpoint, resuming)
 
+    def get_extra_state(self) -> Tensor:
+        layout = self.layout and asdict(self.layout)
+        return checkpoints.packed({"layout": layout, "fitted": self.fitted})
 
-def _errors(members: Members, y: Tensor) -> Tensor:
-    return y - members.at(torch.zeros_like(y)).mean(0)
+    def set_extra_state(self, state: Tensor) -> None:
+        saved = checkpoints.unpacked(state)
+        if saved["layout"] is not None:
+            layout = Layout.from_plain(saved["layout"])
+            (self.layout or layout).require_shapes(layout.x, layout.y)
+            self.assemble(layout)
+        self.fitted = saved["fitted"]
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        """The parts must exist before torch looks for their weights."""
+        own = {
+            name.removeprefix(prefix): state.pop(name)
+            for name in list(state)
+            if name.startswith(prefix)
+        }
+        own = checkpoints.migrate_weights(own, dict(self.hparams))
+        state.update({prefix + name: value for name, value in own.items()})
+        if checkpoints.LAYOUT in own:
+            self.set_extra_state(own[checkpoints.LAYOUT])
+        super()._load_from_state_dict(state, prefix, *args)

@@ -3,20 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from nf_uncertainty.distributions.members import Members
 from nf_uncertainty.errors import InputError, require_at_least, require_count, require_one_of
 from nf_uncertainty.models.base import UncertaintyModel
-from nf_uncertainty.models.recipes import default
 from nf_uncertainty.networks.head import GaussianHead
 from nf_uncertainty.networks.mlp import ACTIVATIONS, Activation, MemberMLP
-from nf_uncertainty.runtime.arrays import Rows
+from nf_uncertainty.runtime.arrays import Rows, thinned
 from nf_uncertainty.runtime.limits import require_within
+from nf_uncertainty.training.optimizers import own_groups
 
-FEW_ROWS = 300
-MAX_BLUR = 0.4
 MAX_PIECES = 256
 
 
@@ -33,7 +30,9 @@ class Ensemble(UncertaintyModel):
             standard deviation. By default the recipe's.
         blur: Training adds noise to the targets, of `blur` / rows times the usual scale.
             With several inputs it is more on few rows, up to 0.4 of that scale. It keeps a
-            member from collapsing onto single rows. 0 also turns dithering off.
+            member from collapsing onto single rows.
+        lasso: Drive the weights of needless inputs to 0. By default the recipe's choice.
+        jitter: Add noise to the hidden units in training. By default the recipe's choice.
     """
 
     head: GaussianHead
@@ -46,6 +45,8 @@ class Ensemble(UncertaintyModel):
         activation: Activation = "silu",
         min_scale: float | None = None,
         blur: float = 8.0,
+        lasso: bool | None = None,
+        jitter: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -57,22 +58,17 @@ class Ensemble(UncertaintyModel):
         if hidden is not None and (not isinstance(hidden, Sequence) or min(hidden, default=0) < 1):
             raise InputError(f"hidden must list each layer's units, such as [64, 64]; got {hidden}")
         self.member_count, self.hidden = members, hidden
-        if self.built_in:
-            # A user's subclass may keep state in `members`, and has to vouch for itself.
+        if self.built_in and not self.encoded:
+            # A user's code may keep state, and has to vouch for itself.
             self.thread_safe = True
         self.default_criterion = "epistemic" if members > 1 else "total"
         self.masked = members > 1 and not independent
-        self.activation, self.blur, self.dithers = activation, blur, blur > 0
-        if min_scale is not None:
-            self.min_scale = min_scale
-
-    @default
-    def min_scale(self) -> float:
-        return self.recipe.min_scale
+        self.activation, self.blur = activation, blur
+        self.recipe_options |= {"min_scale": min_scale, "lasso": lasso, "jitter": jitter}
 
     @property
     def memorises(self) -> bool:
-        return self.recipe.refined
+        return self.pace.memorises
 
     def network(
         self,
@@ -95,39 +91,30 @@ class Ensemble(UncertaintyModel):
 
     def make_head(self, inputs: int, outputs: int, extra: int = 0, **options: Any) -> GaussianHead:
         """A network that gives each member's mean and scale, and `extra` numbers more."""
-        units = 64 if self.recipe.refined else 32 if inputs == outputs == 1 else 128
-        pieces = min(self.recipe.pieces, MAX_PIECES // inputs)
+        settings = self.recipe.head
+        units = settings.curve_units if inputs == outputs == 1 else settings.units
+        pieces = min(settings.pieces, MAX_PIECES // inputs)
         network = self.network(inputs * (1 + pieces), 2 * outputs + extra, [units] * 3, **options)
-        return GaussianHead(network, inputs, outputs, self.min_scale, self.recipe.piece_height)
+        return GaussianHead(network, inputs, outputs, settings)
 
     def rescale(self, rows: Rows) -> None:
         super().rescale(rows)
         if self.head.pieces is not None:
-            self.head.pieces.fit(self._standard_x(rows.x))
+            self.head.pieces.fit(self.features(thinned(rows.x)))
 
-    def tune(self, optimizer: torch.optim.Optimizer, rate: float) -> None:
-        super().tune(optimizer, rate)
-        # Only the widening's held-out rows can tell that a target is too exact for jitter.
-        if self.recipe.tabular and self.regulariser.base and self.widening:
-            self.head.network.jitter, self.head.jitter = self.regulariser.jitter(self.train_count)
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if self.recipe.regulariser.jitter:
+            self.head.network.jitter, self.head.jitter = self.regulariser.jitter()
 
     def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, *args: Any) -> None:
         super().optimizer_step(epoch, batch_idx, optimizer, *args)
-        if self.recipe.refined and self.regulariser.base:
-            strength = self.regulariser.lasso(self.train_count)
-            self.head.shrink(strength * optimizer.param_groups[0]["lr"])
+        # Its size follows the learning rate, as only Adam's kind of steps do.
+        if self.recipe.regulariser.lasso and (groups := own_groups(optimizer)):
+            self.head.shrink(self.regulariser.lasso() * groups[0]["lr"])
 
     def draw_blur(self, scale: Tensor) -> Tensor | None:
         """Noise (B, D) to add to the targets in training, given the members' scales (M, B, D)."""
-        if not self.training or not self.blur:
-            return None
-        typical = scale.detach().log().mean((0, 1)).exp()
-        rows = max(self.train_count, 10)
-        blur = self.blur
-        if self.recipe.refined:
-            # The scale grows to hold the blur, so one near the whole scale would grow without end.
-            blur = min(blur * (1 + FEW_ROWS / max(rows, 100)), MAX_BLUR * rows)
-        return torch.randn_like(scale[0]) * (typical * blur / rows)
+        return self.regulariser.blur(scale, self.blur) if self.training and self.blur else None
 
     def gaussians(self, loc: Tensor, scale: Tensor) -> Members:
         """Gaussian members, blurred in training."""

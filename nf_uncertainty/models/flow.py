@@ -12,17 +12,13 @@ from nf_uncertainty.distributions import Mixture, information, quadrature, quant
 from nf_uncertainty.distributions.bijections import Affine, Bijection, Chain
 from nf_uncertainty.distributions.members import Members, spread
 from nf_uncertainty.errors import InputError, require_at_least, require_count, require_one_of
-from nf_uncertainty.flows.couplings import Elementwise, SplineFlow, TransformFlow
+from nf_uncertainty.flows.couplings import Elementwise, SplineFlow
 from nf_uncertainty.flows.splines import SPLINES
+from nf_uncertainty.flows.transform import TransformFlow
 from nf_uncertainty.models.ensemble import Ensemble
 from nf_uncertainty.runtime.arrays import Array
 
 MAX_BINS = 128
-SPLINE_DECAY = 25.0
-MAX_JOINT_OUTPUTS = 2
-LEAST_GAIN = 0.8
-KNOT_GAIN = 0.2
-GAUSSIAN_ROWS = 500
 SHORTLIST = 10
 
 
@@ -74,31 +70,28 @@ class FlowEnsemble(Ensemble):
             # Quantiles take as many points from few members as from many.
             self.points = max(quadrature.FINE, quantiles.POINTS // (2 * self.member_count))
         self.flow: nn.Module | None
-        if self.recipe.tabular and outputs == 1 and self._transform[0] is None:
+        settings = self.recipe.flow
+        if settings.knot_gain and outputs == 1 and self._transform[0] is None:
             # The splines' knots then come from the features that the mean has found.
             self.head = self.make_head(inputs, outputs, layers * spline.parameter_count(bins))
             self.flow = None
             return
         self.head = self.make_head(inputs, outputs, outputs * (outputs - 1) // 2)
-        if self.recipe.name == "refined" and outputs <= MAX_JOINT_OUTPUTS:
-            # These splines hold whole modes, and a narrower base would not reach the rare ones.
-            self.widener.least_gain = LEAST_GAIN
         if (transform := self._transform[0]) is not None:
             copies = 1 if self.shares_flow else self.member_count
             self.flow = TransformFlow(transform, copies, inputs, outputs)
         else:
-            refined = self.recipe.refined
-            decay = max(inputs, outputs**1.5) if refined else SPLINE_DECAY
+            decay = max(inputs, outputs**1.5) if settings.decay is None else settings.decay
             options: dict[str, Any] = {"output_gain": 0.01, "decay": decay}
             network = partial(self.network, units=[32, 32], shared=self.shares_flow, **options)
-            self.flow = SplineFlow(inputs, outputs, network, *self.spline_settings, not refined)
+            self.flow = SplineFlow(inputs, outputs, network, *self.spline_settings, settings.shifts)
 
     def bend(self, x: Tensor, extra: Tensor) -> Bijection:
         """The map after the affine one, given the head's `extra` outputs (M, B, any)."""
         if self.flow is not None:
             return self.flow(x)
         spline, bins, bound, layers = self.spline_settings
-        parts = (KNOT_GAIN * extra.mT).chunk(layers, -2)
+        parts = (extra.mT * (self.recipe.flow.knot_gain or 0)).chunk(layers, -2)
         return Chain(*(Elementwise(partial(spline, raw, bins, bound), len(raw)) for raw in parts))
 
     def affine(self, loc: Tensor, scale: Tensor, below_diagonal: Tensor) -> Affine:
@@ -108,7 +101,7 @@ class FlowEnsemble(Ensemble):
         mixing = torch.diag_embed(torch.ones_like(loc))
         row, column = torch.tril_indices(outputs, outputs, -1, device=loc.device)
         # States list velocities last, and noise reaches the positions through them.
-        upper = self.recipe.refined
+        upper = self.recipe.flow.later_first
         (mixing.mT if upper else mixing)[..., row, column] = below_diagonal
         return Affine(loc, scale, mixing, self.draw_blur(scale), upper)
 
@@ -139,15 +132,16 @@ class FlowEnsemble(Ensemble):
         return rough.argsort(descending=True, stable=True)[: SHORTLIST * count]
 
     def loss(self, members: Members, y: Tensor) -> Tensor:
-        apart = self.recipe.refined and y.shape[-1] > MAX_JOINT_OUTPUTS
-        if not apart and not self.recipe.tabular:
+        settings = self.recipe.flow
+        apart = settings.joint_outputs is not None and y.shape[-1] > settings.joint_outputs
+        if not apart and not settings.gaussian_rows:
             return super().loss(members, y)
         affine, *splines = members.steps
         z, log_det = affine.to_base(y if y.dim() > 2 else y[None])
         plain = members.replace(flow=()).log_prob(z)
         if not apart:
             # On few rows, splines would take over the mean and the scale, and fit both worse.
-            share = GAUSSIAN_ROWS / (GAUSSIAN_ROWS + self.train_count)
+            share = settings.gaussian_rows / (settings.gaussian_rows + self.regulariser.rows)
             return -(log_det + members.replace(flow=splines).log_prob(z).lerp(plain, share))
         # Gradients through many sharp splines drown those that place the mean. So the affine map
         # learns as if there were no splines, and they learn the shape of what it leaves.

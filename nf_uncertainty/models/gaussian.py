@@ -75,7 +75,7 @@ class DeepEnsemble(Ensemble):
         loc, scale, _ = self.head(x)
         if self.deterministic:
             # The factor lets this one number keep pace with a whole network.
-            return Members(loc, torch.exp(5 * self.raw_noise) + self.min_scale)
+            return Members(loc, torch.exp(5 * self.raw_noise) + self.recipe.head.min_scale)
         return self.gaussians(loc, scale)
 
     def loss(self, members: Members, y: Tensor) -> Tensor:

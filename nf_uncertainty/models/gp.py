@@ -8,10 +8,12 @@ from torch import Tensor
 from nf_uncertainty.distributions.members import HALF_LOG_TAU, Members
 from nf_uncertainty.errors import DivergedError, InputError
 from nf_uncertainty.models.base import UncertaintyModel
-from nf_uncertainty.models.recipes import RecipeName, default
-from nf_uncertainty.networks.mlp import Stored
+from nf_uncertainty.models.recipes import Recipe, RecipeName
+from nf_uncertainty.posterior import Posterior
 from nf_uncertainty.runtime.arrays import Rows
+from nf_uncertainty.runtime.modules import Stored, default
 from nf_uncertainty.runtime.precision import KeepsFloat64
+from nf_uncertainty.training.optimizers import OptimizerFactory, SchedulerFactory
 
 MAX_CELLS = 2 * 10**8
 STEP_ROWS = 512
@@ -30,10 +32,24 @@ class GP(KeepsFloat64, UncertaintyModel):
     fit_steps = 150
 
     def __init__(
-        self, lr: float = 0.2, anneal: bool = True, recipe: RecipeName | None = None
+        self,
+        lr: float | None = None,
+        anneal: bool = True,
+        recipe: RecipeName | Recipe | None = None,
+        optimizer: OptimizerFactory | None = None,
+        scheduler: SchedulerFactory | None = None,
     ) -> None:
-        super().__init__(lr=lr, anneal=anneal, widening=0.0, recipe=recipe)
-        self._posterior: tuple[Tensor, Tensor, Tensor] | None = None
+        own: dict[str, Any] = {"optimizer": optimizer, "scheduler": scheduler}
+        super().__init__(lr=lr, anneal=anneal, widening=0.0, recipe=recipe, **own)
+        self.recipe_options |= {"dither": False, "hold_out": False}
+        self._factors: tuple[Tensor, Tensor, Tensor] | None = None
+
+    def default_lr(self, recipe: Recipe) -> float:
+        return 0.2
+
+    def make_posterior(self, outputs: int) -> Posterior:
+        """`members` is exact, and needs nothing added."""
+        return Posterior()
 
     def build(self, inputs: int, outputs: int) -> None:
         import gpytorch as gp
@@ -60,13 +76,14 @@ class GP(KeepsFloat64, UncertaintyModel):
             limit = int((MAX_CELLS / outputs) ** 0.5)
             raise InputError(f"GP takes at most {limit} rows with {outputs} output(s), got {rows}")
 
-    def observe(self, x: Tensor, y: Tensor) -> None:
-        self.require_room(*y.shape)
+    def observe(self, rows: Rows, count: int) -> None:
+        self.require_room(*rows.y.shape)
+        x, y = self.standard(rows)
         self.train_x.set(x)
         self.train_y.set(y)
-        self._posterior = None
+        self._factors = None
 
-    def batch_loss(self, batch: Rows, held_out: Tensor | None = None) -> Tensor:
+    def batch_loss(self, batch: Rows, hidden: Tensor | None = None) -> Tensor:
         """The negative log marginal likelihood per row. It is joint, so `batch` has no part."""
         x, y = self.train_x.rows, self.train_y.rows
         rows = torch.randperm(len(x), device=x.device)[:STEP_ROWS]
@@ -121,14 +138,14 @@ class GP(KeepsFloat64, UncertaintyModel):
 
     def _cached_factor(self) -> tuple[Tensor, Tensor]:
         key = torch.cat([parameter.detach().flatten() for parameter in self.parameters()])
-        cached = self._posterior
+        cached = self._factors
         if cached is None or cached[0].device != key.device or not cached[0].equal(key):
             # Tensors made in inference mode could not take part in a later backward pass.
             with torch.inference_mode(False), torch.no_grad():
                 x, y = self.train_x.rows, self.train_y.rows
-                cached = self._posterior = key, *self._factor(self.kernel(x).to_dense(), x, y)
+                cached = self._factors = key, *self._factor(self.kernel(x).to_dense(), x, y)
         return cached[1], cached[2]
 
-    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        self._posterior = None
-        return super().load_state_dict(*args, **kwargs)
+    def _load_from_state_dict(self, *args: Any) -> None:
+        self._factors = None
+        super()._load_from_state_dict(*args)

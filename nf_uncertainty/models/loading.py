@@ -20,7 +20,10 @@ BUILT_IN: dict[str, type[UncertaintyModel]] = {
 
 
 def load(
-    path: str | Path, cls: type[UncertaintyModel] | None = None, transform: nn.Module | None = None
+    path: str | Path,
+    cls: type[UncertaintyModel] | None = None,
+    transform: nn.Module | None = None,
+    encoder: nn.Module | None = None,
 ) -> UncertaintyModel:
     """The model in a checkpoint, on the CPU and ready to predict.
 
@@ -29,6 +32,7 @@ def load(
     Args:
         cls: The model's class, if it is your own.
         transform: A transform like the one that the model was trained with, if it was your own.
+        encoder: Likewise. The weights of both come from the checkpoint.
     """
     checkpoint = checkpoints.read(path)
     header = checkpoints.header(checkpoint)
@@ -37,8 +41,8 @@ def load(
         if cls is None:
             raise InputError(f"{path} holds your own class {header['class']}: pass it as cls=")
     settings: dict[str, Any] = dict(checkpoint["hyper_parameters"])
-    if transform is not None:
-        settings["transform"] = transform
+    code = {"transform": transform, "encoder": encoder}
+    settings |= {name: module for name, module in code.items() if module is not None}
     accepted = inspect.signature(cls).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
         settings = {name: value for name, value in settings.items() if name in accepted}

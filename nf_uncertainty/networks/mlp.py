@@ -1,7 +1,6 @@
 """Networks that run all members of an ensemble in one pass."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -136,36 +135,6 @@ class MemberMLP(nn.Module):
             self._index_masks()
 
 
-class Stored(nn.Module):
-    """A buffer, `rows`, whose shape comes from the data or the checkpoint."""
-
-    rows: Tensor
-
-    def __init__(self, dtype: torch.dtype | None = None) -> None:
-        super().__init__()
-        self.register_buffer("rows", torch.empty(0, dtype=dtype))
-
-    def set(self, rows: Tensor) -> None:
-        self.rows = rows.detach().to(self.rows, copy=True)
-
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
-        self.set(state.get(f"{prefix}rows", self.rows))
-        super()._load_from_state_dict(state, prefix, *args)
-
-
 def soft_bound(values: Tensor) -> Tensor:
     """Leave a few standard deviations nearly as they are and compress the rest to a logarithm."""
     return 4 * torch.asinh(values / 4)
-
-
-@contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    """Put `module` in evaluation mode for one block, then give each part its own mode back."""
-    training = [part for part in module.modules() if part.training]
-    if training:
-        module.eval()
-    try:
-        yield
-    finally:
-        for part in training:
-            part.training = True

@@ -7,6 +7,8 @@ from nf_uncertainty.errors import InputError
 from nf_uncertainty.runtime.precision import KeepsFloat64
 
 DRIFT = 4.0
+FAR = 1e6
+"""Beyond this many standard units nothing is known anyway, and squares would overflow."""
 MIN_SHARE = 1e-3
 """The least scale of a column that its trend explains, as a share of its own."""
 
@@ -16,13 +18,12 @@ class Scaler(KeepsFloat64):
 
     center: Tensor
     scale: Tensor
-    was_double: Tensor
 
     def __init__(self, columns: int) -> None:
         super().__init__()
         self.register_buffer("center", torch.zeros(columns, dtype=torch.float64))
         self.register_buffer("scale", torch.ones(columns, dtype=torch.float64))
-        self.register_buffer("was_double", torch.tensor(False))
+        self.was_double = False
 
     def fit(self, values: Tensor, less: Tensor | float = 0.0) -> None:
         """Take the statistics of `values` (B, columns) `less` a trend.
@@ -36,7 +37,7 @@ class Scaler(KeepsFloat64):
         scale, center = torch.std_mean(values.double() - less, 0, correction=0)
         self.center.copy_(center)
         self.scale.copy_(scale.maximum(MIN_SHARE * whole).where(varies, 1.0))
-        self.was_double.fill_(values.dtype == torch.float64)
+        self.was_double = values.dtype == torch.float64
 
     def suits(self, values: Tensor, less: Tensor | float = 0.0) -> bool:
         """Whether `values` come out near 0, and of about the right size."""
@@ -45,6 +46,13 @@ class Scaler(KeepsFloat64):
         ratio = fresh.scale / self.scale
         close = (self(fresh.center).abs() < DRIFT / 2) & (ratio < DRIFT) & (ratio > 1 / DRIFT)
         return bool(close.all() and fresh.was_double == self.was_double)
+
+    def get_extra_state(self) -> Tensor:
+        """Not a buffer, since a compiled graph cannot branch on one."""
+        return torch.tensor(self.was_double)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.was_double = bool(state)
 
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.center) / self.scale

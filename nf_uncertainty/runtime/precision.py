@@ -5,9 +5,6 @@ from functools import wraps
 from typing import Any, Self
 
 import torch
-from lightning import LightningModule, Trainer
-from lightning.pytorch.accelerators import CPUAccelerator
-from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor, nn
 
 from nf_uncertainty.errors import InputError
@@ -29,31 +26,11 @@ def without_autocast[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     return exact
 
 
-def require_fine(model: LightningModule) -> None:
+def require_fine(model: Any) -> None:
     # Lightning's `dtype` does not follow `bfloat16()`, and a GP's weights do not follow `half()`.
     for dtype in model.dtype, next(model.parameters(), model).dtype:
         if dtype not in (torch.float32, torch.float64):
             raise InputError(f"{dtype} is too coarse for densities: use float32 or float64")
-
-
-def prepare(trainer: Trainer) -> None:
-    """Refuse to train in fewer than 32 bits."""
-    if trainer.precision not in ("32-true", "64-true"):
-        raise InputError(f"precision={trainer.precision} is too coarse for densities: use 32 or 64")
-    if trainer.state.fn == "fit" and torch.is_autocast_enabled(trainer.strategy.root_device.type):
-        raise InputError("torch.autocast is too coarse for densities: call fit outside it")
-    require_fine(trainer.lightning_module)
-    if trainer.precision == "64-true":
-        # Lightning converts the model only after it has rounded a checkpoint's weights into it.
-        trainer.lightning_module.double()
-
-
-def leave_mps(trainer: Trainer) -> None:
-    """Move a trainer from Apple's GPU, which `Trainer()` picks by itself, to the CPU."""
-    if trainer.strategy.root_device.type == "mps":
-        rank_zero_warn("Apple's MPS has no float64, which nf-uncertainty needs: using the CPU.")
-        trainer.strategy.accelerator = CPUAccelerator()
-        trainer.strategy._root_device = torch.device("cpu")  # type: ignore[attr-defined]
 
 
 class KeepsFloat64(nn.Module):

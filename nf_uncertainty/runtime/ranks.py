@@ -46,6 +46,11 @@ def gather[T](value: T, group: Any = None) -> list[T]:
     return values
 
 
+def everyone[T](trainer: Trainer, value: T) -> list[T]:
+    """Each rank's `value`, also where there is only one."""
+    return [value] if _alone(trainer) else gather(value)
+
+
 def require_same(trainer: Trainer | None, value: object, message: str) -> None:
     if not _alone(trainer) and any(other != value for other in gather(value)):
         raise InputError(message)

@@ -13,7 +13,7 @@ _lock = RLock()
 
 def turn() -> AbstractContextManager[object]:
     """To be held while drawing. All threads share torch's streams, and one may have seeded them."""
-    return _lock
+    return nullcontext() if torch.compiler.is_compiling() else _lock
 
 
 def new_seed() -> int:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.tables.cells import level
 from nf_uncertainty.tables.checks import refuse_code
 from nf_uncertainty.tables.columns import STAND_INS, Column
 from nf_uncertainty.tables.table import Table
@@ -49,8 +48,8 @@ class Encoding:
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Encoding:
-        columns = [_migrated(Column(**column)) for column in plain["columns"]]
-        return cls(columns, plain["targets"], plain["na_values"], plain.get("check_codes", True))
+        columns = [Column(**column) for column in plain["columns"]]
+        return cls(columns, plain["targets"], plain["na_values"], plain["check_codes"])
 
     def plain(self) -> dict[str, Any]:
         """As built-in values, which load without unpickling a class."""
@@ -103,13 +102,3 @@ class Encoding:
             turn = None if stand_in is None else (stand_in * 2**place + place) % STAND_INS
             parts.append(column.encode(own, turn))
         return np.hstack(parts)
-
-
-def _migrated(column: Column) -> Column:
-    """Before format 5, full-width letters and subscripts made levels of their own."""
-    if column.kind != "category" or column.spellings:
-        return column
-    keys = {old: old if level(old) in column.levels else level(old) for old in column.levels}
-    stand_ins = [keys[str(old)] for old in column.stand_ins]
-    spellings = {new: old for old, new in keys.items() if new != old}
-    return replace(column, levels=[*keys.values()], stand_ins=stand_ins, spellings=spellings)

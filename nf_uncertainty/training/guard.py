@@ -11,16 +11,19 @@ from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities import rank_zero_warn
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor, nn
 
 from nf_uncertainty.errors import DivergedError, InputError
-from nf_uncertainty.runtime import precision
+
+MAX_UNCHECKED = 1000
 
 
 def attach(trainer: Trainer) -> None:
-    precision.leave_mps(trainer)
+    leave_mps(trainer)
     callbacks = trainer.callbacks  # type: ignore[attr-defined]
     if not any(isinstance(callback, Guard) for callback in callbacks):
         # A new list, since Lightning may be going through the old one.
@@ -61,7 +64,8 @@ class Guard(Callback):
         if isinstance(outputs, dict) and isinstance(outputs.get("loss"), Tensor):
             # Looking at each loss would make a GPU wait at every step.
             self._losses.append(outputs["loss"].detach())
-        if trainer.is_last_batch or trainer.global_step == trainer.max_steps:
+        last = trainer.is_last_batch or trainer.global_step == trainer.max_steps
+        if last or len(self._losses) >= MAX_UNCHECKED:
             self._check(trainer, pl_module)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -98,6 +102,14 @@ class Guard(Callback):
             raise DivergedError("the loss is NaN")
         require_finite(model)
         self._losses.clear()
+
+
+def leave_mps(trainer: Trainer) -> None:
+    """Move a trainer from Apple's GPU, which `Trainer()` picks by itself, to the CPU."""
+    if trainer.strategy.root_device.type == "mps":
+        rank_zero_warn("Apple's MPS has no float64, which nf-uncertainty needs: using the CPU.")
+        trainer.strategy.accelerator = CPUAccelerator()
+        trainer.strategy._root_device = torch.device("cpu")  # type: ignore[attr-defined]
 
 
 def _end_ranks(trainer: Trainer, *_: Any) -> None:

@@ -10,6 +10,8 @@ MAX_HELD = 4096
 MIN_DISTINCT = 8
 FEW_LEVELS = 50
 REPEATS = 3
+DISTINCT = 0.9
+BLOCK = 2**22
 
 
 class HoldOut:
@@ -17,17 +19,27 @@ class HoldOut:
 
     Repeats of an input stay on one side. The exception is a design of few inputs that are each
     measured many times, where a whole input held out would say nothing about the others.
+
+    Args:
+        sample: The rows are a sample of a stream. Then a fixed range of hashes is held out, so
+            that a later sample agrees.
+        augmented: A loader may change an input from pass to pass, as is usual with an encoder.
+            Then the target alone tells a row, if the targets are distinct.
     """
 
-    def __init__(self, rows: Rows) -> None:
-        self.factors = [_odd_numbers(part, seed) for seed, part in enumerate(rows)]
-        levels = len(_hash(rows.x, self.factors[0]).unique())
-        self.by_target = levels < FEW_LEVELS and len(rows.x) >= REPEATS * levels
+    def __init__(self, rows: Rows, sample: bool = False, augmented: bool = False) -> None:
+        self.hashes = [Hash(part, seed) for seed, part in enumerate(rows)]
+        levels = len(self.hashes[0](rows.x).unique())
+        repeated = levels < FEW_LEVELS and len(rows.x) >= REPEATS * levels
+        self.sides = (0, 1) if repeated or sample else (0,)
+        if augmented and len(self.hashes[1](rows.y).unique()) >= DISTINCT * len(rows.y):
+            self.sides = (1,)
         keys = self._keys(rows).unique()
-        self.possible = len(keys) >= MIN_DISTINCT
-        self.threshold = keys[min(round(SHARE * len(keys)), MAX_HELD, len(keys) - 1)]
+        place = min(round(SHARE * len(keys)), MAX_HELD, len(keys) - 1)
+        self.threshold = int((SHARE - 0.5) * 2**64) if sample else keys[place]
         held = self(rows)
         self.held, self.kept = rows.take(held), rows.take(~held)
+        self.possible = len(keys) >= MIN_DISTINCT and 0 < len(self.held.x) < len(rows.x)
 
     def __call__(self, rows: Rows) -> Tensor:
         """Whether each row is held out."""
@@ -43,15 +55,20 @@ class HoldOut:
         return (keys < self.threshold) | (own & (members > 1))
 
     def _keys(self, rows: Rows) -> Tensor:
-        keys = _hash(rows.x, self.factors[0])
-        return keys + _hash(rows.y, self.factors[1]) if self.by_target else keys
+        first, *others = (self.hashes[side](rows[side]) for side in self.sides)
+        return sum(others, first)
 
 
-def _odd_numbers(like: Tensor, seed: int) -> Tensor:
-    numbers = torch.randint(2**62, like.shape[1:], generator=torch.Generator().manual_seed(seed))
-    return (2 * numbers + 1).to(like.device)
+class Hash:
+    """Maps rows `like` these to int64 numbers that look random."""
 
+    def __init__(self, like: Tensor, seed: int) -> None:
+        stream = torch.Generator().manual_seed(seed)
+        numbers = torch.randint(2**62, [like.shape[1:].numel()], generator=stream)
+        self.factors = (2 * numbers + 1).to(like.device)
 
-def _hash(values: Tensor, factors: Tensor) -> Tensor:
-    bits = values.double().contiguous().view(torch.int64)
-    return ((bits ^ (bits >> 31)) * factors).sum(1)
+    def __call__(self, values: Tensor) -> Tensor:
+        if values.numel() > BLOCK and len(values) > 1:
+            return torch.cat([self(half) for half in values.chunk(2)])
+        bits = values.flatten(1).double().contiguous().view(torch.int64)
+        return ((bits ^ (bits >> 31)) * self.factors).sum(1)

@@ -13,7 +13,8 @@ from lightning import Trainer
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
-from nf_uncertainty.runtime import precision, seeding, threads
+from nf_uncertainty.runtime import seeding, threads
+from nf_uncertainty.training import guard
 
 LOGS = logging.getLogger("lightning.pytorch"), logging.getLogger("lightning.fabric")
 
@@ -47,7 +48,7 @@ def own_trainer(**settings: Any) -> Iterator[Trainer]:
     }
     with seeding.turn(), _quietly(), _interruptible(), torch.enable_grad():
         trainer = Trainer(**own | settings)
-        precision.leave_mps(trainer)
+        guard.leave_mps(trainer)
         yield trainer
 
 

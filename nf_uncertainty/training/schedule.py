@@ -5,16 +5,40 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from nf_uncertainty.models.recipes import Recipe
-
 WARM_UP = 10
-FIRST_CYCLE, FIRST_TABULAR_CYCLE = 200, 50
 LEAST_FINAL = 100
 PATIENT_UNTIL = 800
 LAST_CYCLE = 12800
 MIN_GAIN = 0.003
 MIN_EVIDENCE = 1.5
-STEP_PRICE, PRICED_ROWS = 5e-5, 500
+PRICED_ROWS = 500
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The part of a recipe that says how fast to train, and for how long.
+
+    Args:
+        lr: The highest learning rate.
+        soap: Use `Soap` instead of AdamW.
+        memorises: The networks learn rows by heart if they see them for long, and never get over
+            it. `Course` and active learning then take care.
+        first_cycle, step_price: The first length and the `price` of a `Search`.
+        first_steps, round_steps: The steps of active learning's first round, and of a later one.
+        many_outputs: From so many outputs on, both halve: a step costs more, and the mean overfits
+            sooner.
+        hold_out: With several inputs, hold rows out in those rounds too.
+    """
+
+    lr: float = 0.004
+    soap: bool = True
+    memorises: bool = True
+    first_cycle: int = 200
+    step_price: float = 0.0
+    first_steps: int = 2000
+    round_steps: int = 100
+    many_outputs: int | None = 8
+    hold_out: bool = True
 
 
 @dataclass
@@ -50,23 +74,29 @@ class Search(Cycle):
     final: bool = False
     price: float = 0.0
     best_loss: float = math.inf
-    best_length: int = FIRST_CYCLE
+    best_length: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
-    def begin(cls, step: int, limit: float, seed: int, fixed: int | None, recipe: Recipe) -> Search:
+    def begin(cls, step: int, limit: float, seed: int, fixed: int | None, pace: Pace) -> Search:
         """Plan the first cycle. It is the only one if steps are `fixed` or `limit` is very near."""
         room = limit - step
         if fixed is None and room >= 3 * WARM_UP:
-            # Short cycles soon show how noisy a table is, which its regulariser has to know.
-            first, price = (FIRST_TABULAR_CYCLE, STEP_PRICE) if recipe.tabular else (FIRST_CYCLE, 0)
-            return cls(step, int(min(first, room * 2 / 3)), seed, limit, price=price)
+            first = int(min(pace.first_cycle, room * 2 / 3))
+            return cls(step, first, seed, limit, price=pace.step_price)
         return cls(step, int(max(1, min(fixed or math.inf, room))), seed, limit, final=True)
 
     @property
     def polishing(self) -> bool:
         """Whether this is the last cycle after others."""
         return self.final and self.best_loss < math.inf
+
+    def repeat(self, limit: float) -> bool:
+        """Forget all cycles and plan this one again, if `limit` leaves room for it and a last."""
+        if self.final or limit - self.end < 1.5 * self.length:
+            return False
+        self.start, self.best_loss, self.best_weights = self.end, math.inf, {}
+        return True
 
     def advance(self, loss: float, rows: int, weights: dict[str, Tensor], limit: float) -> None:
         """End a cycle with this mean `loss` on held-out `rows`; plan the next within `limit`."""

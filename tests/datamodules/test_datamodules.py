@@ -99,7 +99,7 @@ def test_arrays_of_any_kind(values):
         ({"x": [1, np.nan]}, "x has NaN at row 1, column 0"),
         ({"y": np.ma.masked_equal([1, -200], -200)}, "y has NaN at row 1"),
         ({"x": [[1, 2], [3]]}, "rectangular"),
-        ({"x": np.ones((2, 2, 2))}, r"got \(2, 2, 2\)"),
+        ({"y": np.ones((2, 2, 2))}, r"got \(2, 2, 2\)"),
         ({"y": [1, 2, 3]}, "2 rows but y has 3"),
         ({"x": [1], "y": [1]}, "at least 2 rows"),
         ({"pool": [1, 2]}, "needs labels"),

@@ -12,6 +12,8 @@ from torch.testing import assert_close
 from nf_uncertainty.dynamics import LearnedEnv, rollout
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.models import Members, UncertaintyModel
+from nf_uncertainty.models.layout import Layout
+from nf_uncertainty.runtime.arrays import Form
 
 ACTIONS = Box(-1, 1, (1,))
 
@@ -24,7 +26,7 @@ class Drifting(UncertaintyModel):
     def __init__(self, noise=1e-4, ignorance=0.0):
         super().__init__(widening=0, recipe="plain")
         self.noise, self.ignorance = noise, ignorance
-        self._ensure_built(2, 1, self.recipe)
+        self.assemble(Layout(Form((2,)), Form((1,)), self.recipe, 2))
         self.fitted = True
 
     def build(self, inputs, outputs):
@@ -61,7 +63,7 @@ def test_a_policy_sees_each_particles_state():
 
 
 def test_a_float32_policy_drives_a_model_of_float64_data():
-    (model := Drifting()).y_scaler.was_double.fill_(True)
+    (model := Drifting()).y_transform.scaler.was_double = True
     assert rollout(model, torch.zeros(1), torch.nn.Linear(1, 1), 3).states.shape == (4, 20, 1)
 
 

@@ -115,7 +115,7 @@ def test_reload_gives_the_same_model(trainer, make, precision):
     model = make()
     trainer(max_steps=5, precision=precision).fit(model, ArrayDataModule(x, y))
     path = "lightning_logs/version_0/checkpoints/last.ckpt"
-    assert torch.load(path, weights_only=True)["nf_uncertainty"]["format"] == 4
+    assert torch.load(path, weights_only=True)["nf_uncertainty"]["format"] == 5
     loaded = load(path)
     assert type(loaded) is type(model)
     assert_close(scores(loaded, x, y), scores(model, x, y), atol=0, rtol=0)
@@ -142,7 +142,7 @@ def test_constant_columns_and_far_inputs_stay_finite(fit, make):
     """mbrl-lib#110"""
     x = torch.stack([torch.randn(30), torch.full((30,), 0.3)], 1)
     model = fit(make(), ArrayDataModule(x, x), max_steps=20)
-    assert model.x_scaler.scale[1] == model.y_scaler.scale[1] == 1
+    assert model.x_transform.scaler.scale[1] == model.y_transform.scaler.scale[1] == 1
     asked = torch.tensor([[0, 0.3], [0, 0.31], [1e30, -1e30]])
     assert all(part.isfinite().all() for part in scores(model, asked, x[:3]))
 

@@ -107,7 +107,7 @@ def test_aleatoric_is_the_entropy_once_the_ignorance_is_known(trained):
             Members(loc, members.noise, members.flow.steps).log_prob(y.view(-1, 1, 1, 1)).exp()
         )
         entropies.append(torch.trapezoid(torch.special.entr(density.detach()), y, dim=0))
-    expected = torch.stack(entropies).mean() + model.y_scaler.scale.log()
+    expected = torch.stack(entropies).mean() + model.y_transform.scaler.scale.log()
     assert float(model.aleatoric(x)) == pytest.approx(float(expected), abs=0.02)
 
 
@@ -243,6 +243,11 @@ def test_deterministic_ensemble_has_the_sample_variance(fit, widening):
 def test_ignorance_shows_in_a_gap_and_beyond(fit, cls):
     x = torch.cat([torch.linspace(-4, -2, 100), torch.linspace(2, 4, 100)])
     model = fit(cls(), ArrayDataModule(x, x / 2 + 0.2 * torch.randn(200)), max_steps=300)
+    # An untrained model is unsure away from the data too, but has not found the line or its noise.
+    found = model.predict(x + 0.01)
+    assert (found.mean[:, 0] - x / 2).abs().mean() < 0.08
+    assert float(found.aleatoric_std.mean()) == pytest.approx(0.2, rel=0.25)
+    assert found.epistemic_std.mean() < 0.1
     on_data = model.epistemic(x + 0.01).mean()
     for span in (-2, 2), (4, 6):
         assert model.epistemic(torch.linspace(*span, 50)).mean() > 3 * on_data

@@ -17,11 +17,11 @@ from nf_uncertainty.datamodules import ArrayDataModule
 from nf_uncertainty.distributions.members import Members
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.models.recipes import REFINED
-from nf_uncertainty.networks.features import Trend
+from nf_uncertainty.networks.targets import Trend
 from nf_uncertainty.posterior.widening import Widening
 from nf_uncertainty.runtime.arrays import Rows
 from nf_uncertainty.training.hold_out import HoldOut
-from nf_uncertainty.training.preparation import steps_taken
+from nf_uncertainty.training.optimizers import steps_taken
 from nf_uncertainty.training.recording import recording_step
 from nf_uncertainty.training.soap import Soap
 
@@ -84,16 +84,16 @@ def test_gaussians_stay_sharp_beside_a_jump_but_do_not_rule_it_out(fit, recipe):
 
 
 def test_a_single_gaussian_is_not_blurred_by_its_errors_elsewhere():
-    widening, x = Widening(1, 1.0, REFINED, gaussian=True), torch.rand(50, 2)
-    widening.fit(x)
+    widening, x = Widening(1, 1.0, REFINED.widening, gaussian=True), torch.rand(50, 2)
+    widening.observe(x, 50)
     widening.error.fill_(1)
     lone = widening(Members(torch.zeros(1, 50, 1), torch.tensor(0.01)), x)
     assert_close(lone.scale, 0.01 * widening.noise_gain.sqrt().expand(1, 50, 1))
 
 
 def test_members_that_agree_are_still_unsure_far_from_the_data():
-    widening = Widening(1, 1.0, REFINED, gaussian=True)
-    widening.fit(torch.cartesian_prod(torch.arange(20.0), torch.arange(20.0)))
+    widening = Widening(1, 1.0, REFINED.widening, gaussian=True)
+    widening.observe(torch.cartesian_prod(torch.arange(20.0), torch.arange(20.0)), 400)
     widening.error.fill_(1)
     x = torch.tensor([[0.0, 0.0], [-10.0, 0.0]])
     loc = torch.tensor([-0.01, 0.01]).view(2, 1, 1).expand(2, 2, 1)
@@ -189,7 +189,7 @@ def test_a_trend_is_dropped_only_where_training_starts_over(trainer, size, round
     (fitter := trainer(active)).fit(model := PNE(), data)
     (first := Trend(2)).fit(x, data.labelled.y[:100])
     assert not first.suits(*data.labelled)
-    assert model.trend.used.tolist() == [kept] * 2
+    assert model.y_transform.trend.used.tolist() == [kept] * 2
     assert (steps_taken(fitter.optimizers[0]) > 3) == kept
 
 

@@ -76,7 +76,7 @@ def test_identical_members_have_no_shared_error(fit):
 
 @pytest.mark.parametrize(("recipe", "goes_on"), [(TABULAR, False), (REFINED, True)])
 def test_a_table_gets_no_long_cycle_for_a_slight_gain(recipe, goes_on):
-    search = Search.begin(0, math.inf, 0, None, recipe)
+    search = Search.begin(0, math.inf, 0, None, recipe.pace)
     loss = 5.0
     while search.length <= 1600 and not search.final:
         loss -= 0.05
@@ -104,8 +104,8 @@ def test_further_fits_do_not_square_the_noise_gain(fit):
     x = torch.randn(60, 3)
     data = ArrayDataModule(x, x[:, 0].sin() + 0.3 * torch.randn(60))
     model = fit(PNE(), data, max_steps=40)
-    model.widener.noise_gain.fill_(9)
-    assert 9 <= fit(model, data, max_steps=40).widener.noise_gain < 15
+    model.posterior.noise_gain.fill_(9)
+    assert 9 <= fit(model, data, max_steps=40).posterior.noise_gain < 15
 
 
 @pytest.mark.parametrize("make", [NflowsBase, NflowsOut])

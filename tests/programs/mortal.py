@@ -8,6 +8,7 @@ import json
 import os
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -18,6 +19,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from nf_uncertainty import PNE, NflowsBase
 from nf_uncertainty.callbacks import ActiveLearning
 from nf_uncertainty.datamodules import ArrayDataModule
+from nf_uncertainty.models import RECIPES
 from nf_uncertainty.training import schedule
 
 
@@ -37,7 +39,9 @@ def run(job, *callbacks):
         callbacks += (ActiveLearning(4, acquire=5, first_steps=3, steps=2, figures=False),)
     else:
         # Several cycles in a few steps.
-        schedule.FIRST_CYCLE, schedule.PATIENT_UNTIL, schedule.LAST_CYCLE = 6, 12, 12
+        schedule.PATIENT_UNTIL, schedule.LAST_CYCLE = 12, 12
+        for name, recipe in RECIPES.items():
+            RECIPES[name] = replace(recipe, pace=replace(recipe.pace, first_cycle=6))
         model = PNE(members=2, hidden=[4])
         data = DataLoader(TensorDataset(x, x.sum(1).sin()), 8, shuffle=True)
     quiet = {"accelerator": "cpu", "enable_progress_bar": False, "enable_model_summary": False}

@@ -6,6 +6,7 @@ The jobs write what they saw to `RANK.pt`, for the test to compare.
 import os
 import signal
 import sys
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,7 @@ from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 from nf_uncertainty import GP, PNE, NflowsBase, cli
 from nf_uncertainty.callbacks import ActiveLearning
 from nf_uncertainty.datamodules import ArrayDataModule
-from nf_uncertainty.models import BUILT_IN
+from nf_uncertainty.models import BUILT_IN, RECIPES
 from nf_uncertainty.training import schedule
 
 X = torch.randn(160, 2, generator=torch.Generator().manual_seed(0))
@@ -45,7 +46,7 @@ def fit(name, model, data, *callbacks, ckpt_path=None, **options):
     same = model.state_dict() | {"boost": model.regulariser.boost, "steps": trainer.global_step}
     if isinstance(data, ArrayDataModule):
         same |= data.labelled._asdict()
-    return {"same": same, "batch": batches[-1], "rows": model.train_count}
+    return {"same": same, "batch": batches[-1], "rows": model.regulariser.rows}
 
 
 def failure(*args, **kwargs):
@@ -75,7 +76,9 @@ def stop_at(step):
 
 def python(rank):
     # Several cycles in a few steps.
-    schedule.FIRST_CYCLE, schedule.PATIENT_UNTIL, schedule.LAST_CYCLE = 6, 12, 12
+    schedule.PATIENT_UNTIL, schedule.LAST_CYCLE = 12, 12
+    for name, recipe in RECIPES.items():
+        RECIPES[name] = replace(recipe, pace=replace(recipe.pace, first_cycle=6))
     last = "{}/lightning_logs/version_0/checkpoints/last.ckpt".format
     runs = {name: learn(name, make(), rounds=2) for name, make in BUILT_IN.items()}
     rows = TensorDataset(X, Y)

@@ -148,7 +148,7 @@ def test_an_ordinary_fit_resumes_to_the_same_weights(trainer, make, deterministi
 )
 def test_the_command_uses_cuda_by_default(options):
     main(["fit", *options.split()])
-    assert torch.load(LAST, weights_only=True)["state_dict"]["x_scaler.center"].is_cuda
+    assert torch.load(LAST, weights_only=True)["state_dict"]["x_transform.scaler.center"].is_cuda
     main(["test", "--config", "lightning_logs/version_0/config.yaml", "--ckpt_path", LAST])
 
 
@@ -158,7 +158,7 @@ def test_the_commands_fit_and_predict_a_table():
     Path("runs.csv").write_text("\n".join(["a,b,kind,yield", *lines]))
     data = "--data TableDataModule --data.path runs.csv --data.targets [yield]"
     main(["fit", *data.split(), "--trainer.max_steps=200"])
-    assert torch.load(LAST, weights_only=True)["state_dict"]["x_scaler.center"].is_cuda
+    assert torch.load(LAST, weights_only=True)["state_dict"]["x_transform.scaler.center"].is_cuda
     main(["predict", "--ckpt_path", LAST, "--input", "runs.csv", "--output", "out.csv"])
     found = np.genfromtxt("out.csv", delimiter=",", names=True, encoding="utf-8-sig")
     assert np.std(found["yield_mean"] - found["yield"]) < 0.4

@@ -76,7 +76,7 @@ def test_scaling_ignores_held_out_targets(fit):
     """sbi#698"""
     far = [5.0], [900.0]
     data = ArrayDataModule([1, 2, 3, 4], [1, 2, 3, 4], pool=far, val=far, test=far)
-    assert fit(PNE(), data, max_steps=1).y_scaler.center == 2.5
+    assert fit(PNE(), data, max_steps=1).y_transform.scaler.center == 2.5
 
 
 def test_scores_are_means_over_rows_whatever_the_batches(trainer, trained, name):

@@ -1,0 +1,65 @@
+"""From the user's inputs to the features (B, K) that members see."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+from nf_uncertainty.errors import InputError
+from nf_uncertainty.networks.scaling import FAR, Scaler
+from nf_uncertainty.runtime.arrays import Form
+from nf_uncertainty.runtime.chunks import CHUNK, rows_on
+
+
+class InputTransform(nn.Module):
+    """Standardises the columns of a table."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.scaler = Scaler(inputs)
+
+    def fit(self, x: Tensor) -> None:
+        self.scaler.fit(x)
+
+    def suits(self, x: Tensor) -> bool:
+        return self.scaler.suits(x)
+
+    def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        return self.scaler(x).clamp(-FAR, FAR).to(dtype)
+
+
+class Encoded(nn.Module):
+    """A copy of a user's encoder, in the place of an `InputTransform`. It gets x unscaled."""
+
+    def __init__(self, encoder: nn.Module, form: Form) -> None:
+        super().__init__()
+        self.encoder, self.form = deepcopy(encoder), form
+
+    def fit(self, x: Tensor) -> None:
+        """The encoder learns with the rest of the model."""
+
+    def suits(self, x: Tensor) -> bool:
+        return True
+
+    def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        x = x.long() if self.form.integers else x.to(dtype)
+        if torch.is_grad_enabled() or torch.compiler.is_compiling():
+            return self.encoder(x).to(dtype)
+        rows = rows_on(x.device, CHUNK / x.shape[1:].numel())
+        return torch.cat([self.encoder(part) for part in x.split(rows)]).to(dtype)
+
+
+@torch.no_grad()
+def feature_count(encoder: nn.Module, form: Form, x: Tensor) -> int:
+    """How many features the encoder makes of a row like those of x."""
+    rows = x[:2].cpu().long() if form.integers else x[:2].cpu().float()
+    try:
+        features = deepcopy(encoder).cpu().float().eval()(rows)
+    except (RuntimeError, ValueError, TypeError, IndexError) as error:
+        raise InputError(
+            f"the encoder fails on {rows.dtype} rows of shape {tuple(rows.shape)}: {error}"
+        ) from error
+    found = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
+    if not isinstance(features, Tensor) or features.dim() != 2 or len(features) != len(rows):
+        raise InputError(f"the encoder must turn 2 rows into a tensor (2, features), got {found}")
+    return features.shape[1]
