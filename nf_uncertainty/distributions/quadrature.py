@@ -3,10 +3,11 @@
 Every row gets the same points, so a result depends on neither the call nor the batch.
 """
 
-from functools import lru_cache
 
 import torch
 from torch import Tensor
+
+from nf_uncertainty.runtime.modules import remembered
 
 ROUGH = 6
 """Points per member to tell promising candidates from the rest."""
@@ -42,7 +43,7 @@ def rule(count: int, like: Tensor) -> tuple[Tensor, Tensor]:
     return points.to(like, copy=True), weights.to(like, copy=True)
 
 
-@lru_cache(maxsize=32)
+@remembered
 def _rule(count: int, members: int, outputs: int) -> tuple[Tensor, Tensor]:
     if outputs == 1:
         # Quantiles of a wider normal reach the tails, which equal weights would cut off.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import cast
 
 import torch
@@ -94,11 +94,14 @@ class Elementwise(Bijection):
     elementwise = True
 
     def __init__(self, make: Callable[[], Spline], members: int) -> None:
-        self.members = members
+        self.make, self.members = make, members
         # Scoring in base space never needs the knots. Gradients need them now, while they are on.
-        self.spline = cache(make)
-        if torch.is_grad_enabled():
-            self.spline()
+        self._spline = make() if torch.is_grad_enabled() else None
+
+    def spline(self) -> Spline:
+        if self._spline is None:
+            self._spline = self.make()
+        return self._spline
 
     @property
     def shared(self) -> bool:

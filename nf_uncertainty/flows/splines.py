@@ -8,11 +8,12 @@ Within a bin, a spline is a curve f from [0, 1] onto [0, 1] with slopes `a` and 
 
 import math
 from abc import ABC, abstractmethod
-from functools import lru_cache
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from nf_uncertainty.runtime.modules import remembered
 
 MIN_BIN = 1e-3
 MAX_LOG_SLOPE = 7.0
@@ -144,10 +145,10 @@ class Cubic(Spline):
         return (t + (f - reached) / df.detach()).clamp(0, 1)
 
 
-@lru_cache(maxsize=64)
+@remembered
 def _corners(bins: int, rows: int, device: torch.device) -> Tensor:
-    places = [[(part * (bins + 1) + end) * rows] for part in range(3) for end in range(2)]
-    return torch.tensor(places, device=device)
+    places = [[(part * (bins + 1) + end)] for part in range(3) for end in range(2)]
+    return torch.tensor(places, device=device) * rows
 
 
 SPLINES: dict[str, type[Spline]] = {"rational_quadratic": RationalQuadratic, "cubic": Cubic}

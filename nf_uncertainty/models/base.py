@@ -304,6 +304,8 @@ class UncertaintyModel(PredictiveModel):
         data, module = read(self.trainer), self.trainer.datamodule
         if self.layout is None:
             self.assemble(Layout.of(data, module, self._chosen, self._encoder[0]))
+            # An encoder's lazy layers get their weights in its first call.
+            self.features(data.rows.x[:2])
         else:
             self.layout.require_shapes(*data.forms)
             self.layout.require_names(*data.forms)

@@ -96,7 +96,7 @@ class GP(KeepsFloat64, UncertaintyModel):
     def members(self, x: Tensor) -> Members:
         root, whitened = self._cached_factor()
         x = x.double()
-        cross = self.kernel(self.train_x.rows, x).to_dense()
+        cross = self._covariance(self.train_x.rows, x)
         explained = torch.linalg.solve_triangular(root, cross, upper=False)
         loc = self.mean(x) + (whitened.mT @ explained).squeeze(1)
         latent = (self.kernel.outputscale[:, None] - explained.square().sum(1)).clamp_min(0)
@@ -108,7 +108,7 @@ class GP(KeepsFloat64, UncertaintyModel):
         That is twice as fast as autograd through the kernel and its Cholesky factor.
         """
         with torch.no_grad():
-            covariance = self.kernel(x).to_dense()
+            covariance = self._covariance(x, x)
             root, whitened = self._factor(covariance.clone(), x, y)
             log_det = root.diagonal(dim1=1, dim2=2).log().sum()
             value = whitened.square().sum() / 2 + log_det + y.numel() * HALF_LOG_TAU
@@ -124,6 +124,16 @@ class GP(KeepsFloat64, UncertaintyModel):
         linear += (by_noise * self.likelihood.noise).sum() - (alpha[..., 0] * self.mean(x)).sum()
         return value + (linear - linear.detach())
 
+    def _covariance(self, a: Tensor, b: Tensor) -> Tensor:
+        """The kernel (D, A, B). gpytorch's own call compares its arguments, which no graph can."""
+        lengths, center = self.kernel.base_kernel.lengthscale, a.mean(0)
+        a, b = (a - center) / lengths, (b - center) / lengths
+        halves = (a.square().sum(2, keepdim=True) + b.square().sum(2)[:, None]) / -2
+        return (
+            torch.baddbmm(halves, a, b.mT).clamp_max(0).exp()
+            * self.kernel.outputscale[:, None, None]
+        )
+
     def _factor(self, covariance: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """L with L Lᵀ = K + σ² I, and L⁻¹ (y - mean). It adds σ² I to `covariance` in place.
 
@@ -131,19 +141,22 @@ class GP(KeepsFloat64, UncertaintyModel):
         """
         covariance.diagonal(dim1=1, dim2=2).add_(self.likelihood.noise)
         root, failed = torch.linalg.cholesky_ex(covariance)
-        if failed.any():
+        if not torch.compiler.is_compiling() and failed.any():
             raise DivergedError("the kernel matrix is not positive definite")
         residual = (y.T - self.mean(x))[..., None]
         return root, torch.linalg.solve_triangular(root, residual, upper=False)
 
     def _cached_factor(self) -> tuple[Tensor, Tensor]:
+        x, y = self.train_x.rows, self.train_y.rows
+        if torch.compiler.is_compiling():
+            # A graph cannot tell whether the weights have changed.
+            return self._factor(self._covariance(x, x), x, y)
         key = torch.cat([parameter.detach().flatten() for parameter in self.parameters()])
         cached = self._factors
         if cached is None or cached[0].device != key.device or not cached[0].equal(key):
             # Tensors made in inference mode could not take part in a later backward pass.
             with torch.inference_mode(False), torch.no_grad():
-                x, y = self.train_x.rows, self.train_y.rows
-                cached = self._factors = key, *self._factor(self.kernel(x).to_dense(), x, y)
+                cached = self._factors = key, *self._factor(self._covariance(x, x), x, y)
         return cached[1], cached[2]
 
     def _load_from_state_dict(self, *args: Any) -> None:

@@ -133,7 +133,8 @@ class PredictiveModel(LightningModule, ABC):
             self.log_dict({name: float(value) for name, value in known.items()})
         for index, scores in enumerate(self._scores):
             suffix = f"/dataloader_idx_{index}" if len(self._scores) > 1 else ""
-            self.log_dict({name + suffix: value for name, value in scores.compute().items()})
+            named = {name + suffix: value for name, value in scores.compute().items()}
+            self.log_dict(named, add_dataloader_idx=False)
 
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Prediction:
         return self.predict(batch if isinstance(batch, Tensor) else batch[0])

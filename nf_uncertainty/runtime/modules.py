@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache, wraps
 from typing import Any
 
 import torch
@@ -33,6 +34,17 @@ class default[T]:
 
     def __get__(self, model: Any, owner: type | None = None) -> T:
         return self if model is None else self.compute(model)  # type: ignore[return-value]
+
+
+def remembered[**P, T](function: Callable[P, T]) -> Callable[P, T]:
+    """As `lru_cache`, but not in a graph, whose placeholder tensors must not outlive it."""
+    cached: Any = lru_cache(maxsize=64)(function)
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        return (function if torch.compiler.is_compiling() else cached)(*args, **kwargs)
+
+    return call
 
 
 @contextmanager

@@ -109,11 +109,12 @@ def test_lr_find_sweeps_the_rate_and_the_fit_takes_its_answer(trainer, optimizer
     x = 1e4 + 50 * torch.randn(300, 2)
     data, model = ArrayDataModule(x, x[:, 0]), PNE(optimizer=optimizer)
     fitter = trainer(recorder(seen := []), max_steps=60)
-    found = Tuner(fitter).lr_find(model, data, min_lr=1e-5, max_lr=0.1, num_training=40)
+    found = Tuner(fitter).lr_find(model, data, min_lr=1e-5, max_lr=0.1, num_training=40, early_stop_threshold=None)
     losses = found.results["loss"]
     # Standard targets start near 1.4 nats, and only a rising rate brings that down.
     assert max(losses[:5]) < 3
-    assert min(losses[10:]) < losses[9] - 0.2
+    assert (found.results["lr"][0], found.results["lr"][-1]) == pytest.approx((1e-5, 0.1), rel=0.3)
+    assert min(losses[30:]) < min(losses[10:25])
     assert not model.fitted
     fitter.fit(model, data)
     assert max(lr for lr, _ in seen) == pytest.approx(found.suggestion(), rel=0.15)
