@@ -3,7 +3,6 @@
 Every row gets the same points, so a result depends on neither the call nor the batch.
 """
 
-
 import torch
 from torch import Tensor
 

@@ -10,9 +10,11 @@ import pytest
 import torch
 from gymnasium.spaces import Box
 from lightning.pytorch.callbacks import LambdaCallback
+from torch import nn
 from torch.testing import assert_close
+from torch.utils.data import DataLoader, IterableDataset
 
-from nf_uncertainty import load
+from nf_uncertainty import NflowsBase, load
 from nf_uncertainty.acquisition import Criterion, choose, score
 from nf_uncertainty.callbacks import ActiveLearning
 from nf_uncertainty.cli import main
@@ -176,3 +178,28 @@ def test_the_regressor_fits_on_cuda_and_leaves_its_random_stream():
         found.append(pickle.loads(pickle.dumps(regressor)).predict(x))
     assert np.std(found[0] - y) < 0.4
     assert_close(*found)
+
+
+def test_an_encoder_learns_actively_and_its_model_compiles(trainer):
+    x, encoder = torch.rand(400, 1, 4, 4), nn.Sequential(nn.Conv2d(1, 8, 4), nn.Flatten())
+    y = x.mean((1, 2, 3)) + 0.01 * torch.randn(400)
+    active = ActiveLearning(2, first_steps=300, diverse=True)
+    data = ArrayDataModule(x, y, n_train=200, test=0.2)
+    trainer(active, accelerator="cuda").fit(NflowsBase(encoder=encoder), data)
+    assert active.history[-1]["rmse"] < 0.03
+    model, rows = load(LAST, encoder=encoder).cuda(), (x.cuda(), y.cuda())
+    assert_close(
+        torch.compile(model.log_prob, fullgraph=True)(*rows), model.log_prob(*rows), **CLOSE
+    )
+
+
+@pytest.mark.parametrize("given", ["cpu", "cuda"])
+def test_a_stream_is_learned(fit, given):
+    class Endless(IterableDataset):
+        def __iter__(self):
+            while True:
+                yield draw(3, 128).to(given)
+
+    loader, (x, y) = DataLoader(Endless(), None), draw(3)
+    model = fit(NflowsBase(), loader, accelerator="cuda", max_steps=400)
+    assert (model.predict(x).mean.cpu() - y).std() < 0.25

@@ -109,7 +109,9 @@ def test_lr_find_sweeps_the_rate_and_the_fit_takes_its_answer(trainer, optimizer
     x = 1e4 + 50 * torch.randn(300, 2)
     data, model = ArrayDataModule(x, x[:, 0]), PNE(optimizer=optimizer)
     fitter = trainer(recorder(seen := []), max_steps=60)
-    found = Tuner(fitter).lr_find(model, data, min_lr=1e-5, max_lr=0.1, num_training=40, early_stop_threshold=None)
+    found = Tuner(fitter).lr_find(
+        model, data, min_lr=1e-5, max_lr=0.1, num_training=40, early_stop_threshold=None
+    )
     losses = found.results["loss"]
     # Standard targets start near 1.4 nats, and only a rising rate brings that down.
     assert max(losses[:5]) < 3
