@@ -40,6 +40,7 @@ from nf_uncertainty.training.regulariser import Regulariser
 from nf_uncertainty.training.rows import as_batch, read
 from nf_uncertainty.training.schedule import Pace
 
+MAX_GRADIENT_NORM = 5.0
 PIECE_ROWS, USUAL_MEMBERS = 2048, 5
 CODE = "transform", "encoder", "optimizer", "scheduler"
 """The options that hold a user's code, which a checkpoint leaves out."""
@@ -330,7 +331,8 @@ class UncertaintyModel(PredictiveModel):
         gradient_clip_algorithm: str | None = None,
     ) -> None:
         if gradient_clip_val is None:
-            optimizers.clip_gradients(optimizer, optimizers.MAX_GRADIENT_NORM)
+            weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+            nn.utils.clip_grad_norm_(weights, MAX_GRADIENT_NORM)
         else:
             self.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
 

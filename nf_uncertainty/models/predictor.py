@@ -139,6 +139,10 @@ class PredictiveModel(LightningModule, ABC):
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Prediction:
         return self.predict(batch if isinstance(batch, Tensor) else batch[0])
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this one forty times in a step, and torch's checks then take a twentieth.
+        (object if name == "_current_fx_name" else LightningModule).__setattr__(self, name, value)
+
     def chunk_rows(self, on_cpu: float) -> int:
         """How many rows to handle at a time on this device."""
         return rows_on(self.device, on_cpu)

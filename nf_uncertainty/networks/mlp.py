@@ -126,7 +126,7 @@ class MemberMLP(nn.Module):
         kept += self.masks.split(self.sizes[1:], 1)
         used = torch.cat([(b[:, :, None] & a[:, None]).flatten(1) for a, b in pairwise(kept)], 1)
         for name, mask in ("weight_index", used), ("bias_index", self.masks):
-            index = mask.nonzero()[:, 1].view(self.members, -1).contiguous()
+            index = mask.nonzero()[:, 1].clone().view(self.members, -1)
             self.register_buffer(name, index, persistent=False)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:

@@ -15,7 +15,13 @@ from nf_uncertainty.training.soap import Soap
 # The command line knows these two forms, and offers the options of the class that they name.
 OptimizerFactory = Callable[[Iterable], Optimizer]
 SchedulerFactory = Callable[[Optimizer], LRScheduler]
-MAX_GRADIENT_NORM = 5.0
+
+
+class _AdamW(torch.optim.AdamW):
+    def _accelerator_graph_capture_health_check(self) -> None:
+        """Without a GPU, torch looks for a driver in every step. That takes a twentieth of it."""
+        if not self.param_groups[0]["params"][0].is_cpu:
+            super()._accelerator_graph_capture_health_check()
 
 
 def built_in(model: nn.Module, lr: float, soap: bool, spared: nn.Module) -> Optimizer:
@@ -33,7 +39,7 @@ def built_in(model: nn.Module, lr: float, soap: bool, spared: nn.Module) -> Opti
     heads = [module for module in model.modules() if isinstance(module, GaussianHead)]
     if soap and heads:
         return Soap(listed, lr, heads[0].matrices())
-    return torch.optim.AdamW(listed, lr, fused=True)
+    return _AdamW(listed, lr, fused=True)
 
 
 def own_groups(optimizer: Optimizer) -> list[dict[str, Any]]:
@@ -44,12 +50,3 @@ def own_groups(optimizer: Optimizer) -> list[dict[str, Any]]:
 def steps_taken(optimizer: Optimizer) -> int:
     """A built-in optimizer's steps since it was made, which is when the weights were reset."""
     return next((int(state["step"]) for state in optimizer.state.values()), 0)
-
-
-def clip_gradients(optimizer: Optimizer, max_norm: float) -> None:
-    """As `clip_grad_norm_`, whose checks take a tenth of a small model's step."""
-    grads = [
-        p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None
-    ]
-    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
-    torch._foreach_mul_(grads, (max_norm / norm).clamp_max_(1))
