@@ -272,8 +272,9 @@ class ActiveLearning(Callback):
             raise InputError(
                 "active learning needs a data module with a pool, such as ArrayDataModule"
             )
-        if self.evaluate_every > 1 and trainer.early_stopping_callbacks:
-            raise InputError("EarlyStopping needs each round's metrics: set evaluate_every=1")
+        watched = {stopper.monitor for stopper in trainer.early_stopping_callbacks}
+        if self.evaluate_every > 1 and watched - {"val_loss", "train_loss"}:
+            raise InputError("EarlyStopping should watch val_loss, or else needs evaluate_every=1")
         if trainer.max_steps != -1:
             raise InputError(
                 "max_steps and fast_dev_run would cut a round short: set rounds or steps instead"

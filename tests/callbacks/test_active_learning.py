@@ -200,7 +200,7 @@ def test_a_finished_run_takes_more_rounds(trainer):
     [
         ([], {"max_epochs": 2}, 2),
         ([LambdaCallback(on_train_batch_end=lambda t, *_: setattr(t, "should_stop", True))], {}, 1),
-        ([EarlyStopping("kl", min_delta=99, patience=2, check_on_train_epoch_end=True)], {}, 3),
+        ([EarlyStopping("val_loss", min_delta=99, patience=2)], {}, 3),
     ],
 )
 def test_limits_stop_between_rounds(trainer, callbacks, limit, rounds):
