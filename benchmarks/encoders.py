@@ -14,6 +14,7 @@ from torch.distributions import Normal
 
 from nf_uncertainty import NflowsBase
 from nf_uncertainty.lab.fitting import fit_copy
+from nf_uncertainty.metrics.scores import covered
 
 TEST_ROWS, PATIENCE = 2000, 10
 
@@ -76,7 +77,7 @@ def measure(task: str, rows: int, seed: int) -> list[float]:
     new, true, start = x[rows:], y[rows:], time.process_time()
     model = fit_copy(NflowsBase(encoder=encoder), x[:rows], y[:rows], seed)
     seconds, (low, high) = time.process_time() - start, model.predict(new).quantiles[..., 0]
-    ours = -model.log_prob(new, true).mean(), ((low < true) & (true < high)).float().mean()
+    ours = -model.log_prob(new, true).mean(), covered(true, low, high).float().mean()
     plain = baseline(encoder, x[:rows], y[:rows], new)
     theirs = -plain.log_prob(true).mean(), ((plain.cdf(true) - 0.5).abs() < 0.45).float().mean()
     return [*map(float, (*ours, *theirs)), seconds]

@@ -13,6 +13,7 @@ from nf_uncertainty.datamodules import (
     CubicDataModule,
     HeteroDataModule,
 )
+from nf_uncertainty.metrics.scores import covered
 
 COVERAGE = {
     f"{task.__name__.removesuffix('DataModule').lower()} {rows}": (task, rows)
@@ -29,8 +30,7 @@ def coverage(model: str, case: str) -> dict[str, float]:
     splits = data.splits
     # The pool is drawn like the training rows; Cubic is judged on its wider test range.
     x, y = splits.test if case == "cubic" else (splits.pool, splits.pool_y)
-    low, high = fitted.predict(x).quantiles
-    inside = (low <= y) & (y <= high)
+    inside = covered(y, *fitted.predict(x).quantiles)
     return {
         "coverage": float(inside.float().mean()),
         "log_lik": float(fitted.log_prob(x, y).mean()),

@@ -170,6 +170,8 @@ def _from_minari(name: Path) -> Transitions:
             else minari.load_dataset(name.as_posix())
         )
     except ImportError as error:
+        if error.name != "minari":
+            raise InputError(f"Minari lacks a library for the format of {name}: {error}") from error
         raise InputError(
             f"{name} is no .npz file, and Minari data needs the `minari` extra: "
             "pip install '.[minari]'"

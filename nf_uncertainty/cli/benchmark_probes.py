@@ -14,6 +14,7 @@ from nf_uncertainty.distributions import Mixture, information
 from nf_uncertainty.distributions.members import HALF_LOG_TAU, Members
 from nf_uncertainty.metrics import EnergyDistance, SampleError
 from nf_uncertainty.metrics.evaluation import TRUTH_INPUTS, Truth, evaluate, truth_scores
+from nf_uncertainty.metrics.scores import rmse
 from nf_uncertainty.runtime.seeding import seeded
 from nf_uncertainty.study import paper
 from nf_uncertainty.study.runs import FLOWS, Run
@@ -54,9 +55,7 @@ def no_change(run: Run) -> Results:
     """The scores of "the state does not change"."""
     x, y = data_of(run).splits.test
     error = y - x[:, : y.shape[1]]
-    return [
-        {"sample_error": float(error.abs().mean()), "rmse": float(error.square().mean().sqrt())}
-    ]
+    return [{"sample_error": float(error.abs().mean()), "rmse": float(rmse(error))}]
 
 
 def true_gaussian(run: Run) -> Results:

@@ -14,6 +14,7 @@ from torch.quasirandom import SobolEngine
 
 from nf_uncertainty.distributions import Mixture
 from nf_uncertainty.distributions.members import Members
+from nf_uncertainty.metrics.scores import covered, rmse
 from nf_uncertainty.runtime.arrays import Rows
 from nf_uncertainty.runtime.seeding import seeded
 
@@ -48,7 +49,7 @@ class Scores(NamedTuple):
     @property
     def covered(self) -> Tensor:
         """Whether (B, D) y lies in the 90% interval."""
-        return (self.low <= self.y) & (self.y <= self.high)
+        return covered(self.y, self.low, self.high)
 
     def summary(self) -> dict[str, Tensor]:
         """The two likelihoods over all targets, and the other metrics for each (D,)."""
@@ -56,7 +57,7 @@ class Scores(NamedTuple):
             "nll": self.nll.mean(),
             "step_nll": self.step_nll.mean(),
             "crps": self.crps.mean(0),
-            "rmse": (self.mean - self.y).square().mean(0).sqrt(),
+            "rmse": rmse(self.mean - self.y, 0),
             "coverage": self.covered.double().mean(0),
         }
 

@@ -14,6 +14,15 @@ from torchmetrics import Metric
 from nf_uncertainty.errors import InputError
 
 
+def rmse(errors: Tensor, dim: int | None = None) -> Tensor:
+    return errors.square().mean(dim).sqrt()
+
+
+def covered(y: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """Whether each target lies in its interval, ends included."""
+    return (low <= y) & (y <= high)
+
+
 class RowMean(Metric):
     """The float64 mean of the values that `update` adds. It is NaN if there are none."""
 
@@ -90,7 +99,8 @@ class Coverage(RowMean):
         if rank < 1:
             needed = math.ceil(1 / self.tail - 1 - 1e-9)
             raise InputError(f"this interval needs {needed} samples, got {len(samples)}")
-        self.add(((samples <= y).sum(0) >= rank) & ((samples >= y).sum(0) >= rank))
+        low, high = (samples.topk(rank, 0, largest).values[-1] for largest in (False, True))
+        self.add(covered(y, low, high))
 
 
 class NearestNeighbourKL(RowMean):

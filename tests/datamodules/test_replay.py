@@ -267,23 +267,29 @@ def test_unusable_files_are_refused(arrays, message):
 
 
 @pytest.mark.filterwarnings("ignore:.*is set to None")
-def test_minari_by_name_and_by_folder(monkeypatch):
+@pytest.mark.parametrize(("data_format", "library"), [("arrow", "pyarrow"), ("hdf5", "h5py")])
+def test_minari_by_name_and_by_folder(monkeypatch, data_format, library):
+    pytest.importorskip(library)
     import minari
     from minari.data_collector import EpisodeBuffer
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").absolute()))
     ends = {"rewards": [0, 0], "terminations": [False, True], "truncations": [False, False]}
+    states = np.arange(3, dtype=Counter.observation_space.dtype)[:, None]
+    actions = np.ones((2, 1), Counter.action_space.dtype)
     episodes = [
-        EpisodeBuffer(observations=first + np.arange(3.0)[:, None], actions=np.ones((2, 1)), **ends)
-        for first in (0, 10)
+        EpisodeBuffer(observations=first + states, actions=actions, **ends) for first in (0, 10)
     ]
     spaces = {"observation_space": Counter.observation_space, "action_space": Counter.action_space}
-    minari.create_dataset_from_buffers("own/counts-v0", episodes, **spaces)
+    minari.create_dataset_from_buffers("own/counts-v0", episodes, data_format=data_format, **spaces)
     for source in "own/counts-v0", "minari/own/counts-v0":
         x, y = TransitionDataModule(source).rows
         assert (x[:, 0].tolist(), y[:, 0].tolist()) == ([0, 1, 10, 11], [1, 2, 11, 12])
     with pytest.raises(InputError, match="nor a local Minari data set"):
         TransitionDataModule("own/other-v0")
+    monkeypatch.setitem(sys.modules, f"minari.dataset._storages.{data_format}_storage", None)
+    with pytest.raises(InputError, match="lacks a library for the format"):
+        TransitionDataModule("own/counts-v0")
     monkeypatch.setitem(sys.modules, "minari", None)
     with pytest.raises(InputError, match="needs the `minari` extra"):
         TransitionDataModule("own/counts-v0")

@@ -181,6 +181,10 @@ def test_one_flow_has_no_epistemic_term_but_is_unsure_far_away(trained):
     model = trained("Nflows")
     assert not model.epistemic(X).any()
     assert model.predict([6.0]).std > 5
+    # Two modes far apart, each of variance 1.
+    assert float(model.aleatoric([0.3])) == pytest.approx(
+        stats.norm.entropy() + math.log(2), abs=0.3
+    )
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(1, 1), (3, 2)])

@@ -131,6 +131,8 @@ def test_far_states_are_carried_along_and_known_to_be_new(fit):
     low, middle, high = model.predict(far, (0.05, 0.5, 0.95)).quantiles[:, 0]
     true = torch.tensor([40, -40]) + 0.01 * math.sin(1)
     assert (middle - true).abs().max() < 0.1
+    # The state alone would leave 0.007.
+    assert (model.predict(x, ()).mean - y).std() < 0.002
     assert ((low < true) & (true < high)).all()
     assert model.epistemic(far) > 5 * model.epistemic(x).median()
 
@@ -145,10 +147,11 @@ def test_the_recording_step_is_found(step, offset, seed):
 @pytest.mark.parametrize("inputs", [1, 2])
 def test_a_flow_does_not_spike_at_recorded_values(fit, inputs):
     x = torch.randn(500, inputs)
-    y = (0.7 * torch.randn(500)).round()
+    y = (2 * x[:, 0] + 0.7 * torch.randn(500)).round()
     model = fit(NflowsBase(), ArrayDataModule(x, y), max_steps=600)
-    # No density that is even within a step can do better than the levels' own shares.
-    best = -stats.entropy(y.unique(return_counts=True)[1])
+    # No density that is even within a step can do better than the levels' true chances.
+    true = stats.norm(2 * x[:, 0], 0.7)
+    best = np.log(true.cdf(y + 0.5) - true.cdf(y - 0.5)).mean()
     assert float(model.log_prob(x, y).mean()) == pytest.approx(best, abs=0.15)
 
 

@@ -120,6 +120,7 @@ def test_few_rows_of_many_inputs_do_not_make_a_model_sure_and_wrong(fit, how):
     low, high = model.predict(x[1100:]).quantiles
     assert ((low < y[1100:]) & (y[1100:] < high)).float().mean() > 0.8
     assert model.log_prob(x[1100:], y[1100:]).mean() > stats.norm.logpdf(y, 0, y.std()).mean()
+    assert (model.predict(x[1100:], ()).mean - y[1100:]).std() < 0.75 * y.std()
 
 
 def test_a_fit_that_met_its_limit_goes_on_under_a_higher_one(trainer):
