@@ -59,6 +59,8 @@ def migrate_weights(old: dict[str, Tensor], options: dict[str, Any]) -> dict[str
         center, reach = old["x_scaler.center"][source], 1e6 * old["x_scaler.scale"][source]
         new["y_transform.trend.source"] = source
         new["y_transform.trend.limits"] = torch.stack([center - reach, center + reach])
+    new["y_transform.bounds.limits"] = torch.tensor([[-torch.inf], [torch.inf]]).repeat(1, outputs)
+    new["y_transform.bounds.overhang"] = torch.zeros(outputs)
     forms = {"x": {"shape": [inputs]}, "y": {"shape": [outputs]}}
     layout = forms | {"recipe": recipe, "features": inputs, "paired": True, "encoded": False}
     return new | {LAYOUT: packed({"layout": layout, "fitted": True})}

@@ -123,19 +123,23 @@ class Members(Distribution):
         return self.at(quadrature.rule(quadrature.FINE, self.loc)[0])
 
     @without_autocast
-    def moments(self, nodes: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def moments(
+        self, nodes: Tensor | None = None, limits: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Each member's mean and variance (M, B, D): closed forms, or quadrature under a flow.
 
         Args:
             nodes: The `nodes` of members in standard units, if they are at hand.
+            limits: The lowest and highest values (2, B, D), to which such members are clipped.
         """
         steps = self.flow.steps
         if steps and isinstance(units := steps[0], Units):
             mean, variance = self.replace(flow=self.steps[1:]).moments()
             return units.from_base(mean)[0], (variance * units.scale.square()).to(units.outer)
-        if not steps:
+        if not steps and limits is None:
             return self.loc, self.scale.square()
         values = self.nodes() if nodes is None else nodes
+        values = values if limits is None else values.clamp(*limits)
         weights = quadrature.rule(quadrature.FINE, self.loc)[1][..., None]
         mean = (weights * values).sum(0)
         return mean, (weights * (values - mean).square()).sum(0)

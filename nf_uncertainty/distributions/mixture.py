@@ -38,6 +38,8 @@ class Mixture(Distribution):
     Args:
         standard: The members, in standard units.
         units: The map from the user's units to those. Without it they are the same.
+        bounds: The lowest and highest targets (2, D). Draws, moments and quantiles are clipped to
+            them. Densities and entropies are those of the value before it is clipped.
 
     Example:
         Two members that never overlap leave one bit unknown.
@@ -51,12 +53,14 @@ class Mixture(Distribution):
     support = constraints.real_vector
     has_rsample = True
 
-    def __init__(self, standard: Members, units: Units | None = None) -> None:
+    def __init__(
+        self, standard: Members, units: Units | None = None, bounds: Tensor | None = None
+    ) -> None:
         loc = standard.loc
         if units is None:
             ones = loc.new_ones(loc.shape[-1], dtype=torch.float64)
             units = Units(0 * ones, ones, loc.dtype, loc.dtype)
-        self.standard, self.units = standard, units
+        self.standard, self.units, self.bounds = standard, units, bounds
         super().__init__(loc.shape[1:2], loc.shape[2:], validate_args=False)
 
     @cached_property
@@ -99,7 +103,7 @@ class Mixture(Distribution):
             share = samples if torch.compiler.is_compiling() else int(turn.max()) + 1
             pool = members.rsample((share,)).flatten(0, 1)
             draws = pool.gather(0, (turn * count + chosen)[..., None].expand(-1, -1, outputs))
-        return self.units.from_base(draws)[0].reshape(*sample_shape, rows, outputs)
+        return self._targets(draws).reshape(*sample_shape, rows, outputs)
 
     @without_autocast
     def draw(self, member: Tensor, shift: Tensor, noise: Tensor) -> Tensor:
@@ -117,7 +121,7 @@ class Mixture(Distribution):
             values = members.flow.from_base(base.gather(0, index))[0]
         else:
             values = members.flow.from_base(base)[0].gather(0, index)
-        return self.units.from_base(values[0])[0]
+        return self._targets(values[0])
 
     @without_autocast
     def aleatoric(self) -> Tensor:
@@ -151,28 +155,37 @@ class Mixture(Distribution):
         members = self.standard
         # Coupled outputs cost network calls for each point, so moments and quantiles share theirs.
         nodes = None if members.flow.elementwise else members.nodes()
-        means, variances = members.moments(nodes)
+        means, variances = members.moments(nodes, self._limits())
         within = noise = variances.mean(0)
         if members.ignorance is not None:
-            noise = torch.minimum(members.with_ignorance(None).variance.mean(0), within)
+            _, known = members.with_ignorance(None).moments(None, self._limits())
+            noise = torch.minimum(known.mean(0), within)
         mean = means.mean(0)
         # Squared deviations, since a difference of mean squares can round to below 0.
         ignorance = (means - mean).square().mean(0) + (within - noise)
         parts = torch.stack([noise + ignorance, noise, ignorance])
         std, aleatoric, epistemic = (parts.sqrt() * self.units.scale).to(self.units.outer)
         limits = self.quantiles(levels, nodes)
-        return Prediction(self.units.from_base(mean)[0], std, aleatoric, epistemic, limits)
+        return Prediction(self._targets(mean), std, aleatoric, epistemic, limits)
 
     @without_autocast
     def quantiles(self, levels: Sequence[float], nodes: Tensor | None = None) -> Tensor:
         """Each output's quantiles (levels, B, D)."""
-        return self.units.from_base(quantiles(self.standard, levels, nodes))[0]
+        return self._targets(quantiles(self.standard, levels, nodes))
 
     @property
     @without_autocast
     def mean(self) -> Tensor:
-        return self.units.from_base(self.standard.mean.mean(0))[0]
+        return self._targets(self.standard.moments(None, self._limits())[0].mean(0))
 
     @property
     def variance(self) -> Tensor:
         return self.summary().std.square()
+
+    def _targets(self, standard: Tensor) -> Tensor:
+        values = self.units.from_base(standard)[0]
+        return values if self.bounds is None else values.clamp(*self.bounds.to(values).unbind())
+
+    def _limits(self) -> Tensor | None:
+        """The bounds (2, B or 1, D) in standard units."""
+        return None if self.bounds is None else self.units.to_base(self.bounds[:, None])[0]

@@ -24,6 +24,7 @@ from nf_uncertainty.models import saving
 from nf_uncertainty.models.layout import Layout
 from nf_uncertainty.models.predictor import PredictiveModel
 from nf_uncertainty.models.recipes import PLAIN, RECIPES, Recipe, RecipeName
+from nf_uncertainty.networks.bounds import Bounds, Limits, as_limits
 from nf_uncertainty.networks.inputs import Encoded, InputTransform
 from nf_uncertainty.networks.targets import TargetTransform, Trend
 from nf_uncertainty.posterior import Evidence, Posterior, Widening
@@ -36,6 +37,7 @@ from nf_uncertainty.training import guard, optimizers, preparation
 from nf_uncertainty.training.bagging import bagged_loss
 from nf_uncertainty.training.course import Course
 from nf_uncertainty.training.optimizers import OptimizerFactory, SchedulerFactory
+from nf_uncertainty.training.recording import dither
 from nf_uncertainty.training.regulariser import Regulariser
 from nf_uncertainty.training.rows import as_batch, read
 from nf_uncertainty.training.schedule import Pace
@@ -63,6 +65,8 @@ class UncertaintyModel(PredictiveModel):
         dither: Spread targets that lie on a grid over their recording step. By default, yes.
         hold_out: With several inputs, keep rows aside under active learning to calibrate by. By
             default, yes.
+        bounds: For each target, the lowest and highest value, or `None` for an open end. No mean,
+            quantile or sample leaves them.
     """
 
     fit_steps: int | None = None
@@ -89,6 +93,7 @@ class UncertaintyModel(PredictiveModel):
         scheduler: SchedulerFactory | None = None,
         dither: bool | None = None,
         hold_out: bool | None = None,
+        bounds: Limits | None = None,
     ) -> None:
         super().__init__()
         require_at_least(0, lr=lr, weight_decay=weight_decay, widening=widening)
@@ -100,6 +105,9 @@ class UncertaintyModel(PredictiveModel):
         if lr is not None:
             self.lr = float(lr)
         self.anneal, self.widening, self.samples = anneal, widening, samples
+        if bounds is not None:
+            as_limits(bounds)
+        self.bounds = bounds
         self.make_optimizer, self.make_scheduler = optimizer, scheduler
         self.recipe_options: dict[str, Any] = {"dither": dither, "hold_out": hold_out}
         # In a list, so that this template is not registered as a submodule.
@@ -158,6 +166,10 @@ class UncertaintyModel(PredictiveModel):
         return self.layout.x, self.layout.y
 
     @property
+    def bounded(self) -> bool:
+        return self.y_transform.bounds.any
+
+    @property
     def built_in(self) -> bool:
         """Whether its class is one of this package's."""
         return type(self).__module__.startswith("nf_uncertainty.")
@@ -196,9 +208,14 @@ class UncertaintyModel(PredictiveModel):
         if before and (before.recipe, before.paired) == (layout.recipe, layout.paired):
             return
         (encoder,), inputs, outputs = self._encoder, layout.features, layout.y.shape[0]
-        self.x_transform = InputTransform(inputs) if encoder is None else Encoded(encoder, layout.x)
+        self.x_transform = (
+            InputTransform(inputs, layout.recipe.warp)
+            if encoder is None
+            else Encoded(encoder, layout.x)
+        )
         trend = Trend(outputs, layout.paired) if layout.recipe.trend else None
-        self.y_transform = TargetTransform(outputs, trend)
+        bounds = Bounds(outputs, self.bounds, layout.recipe.piles)
+        self.y_transform = TargetTransform(outputs, bounds, trend)
         self.posterior = self.make_posterior(outputs)
         self.regulariser.settings, self.regulariser.inputs = layout.recipe.regulariser, inputs
         with turn():
@@ -216,7 +233,8 @@ class UncertaintyModel(PredictiveModel):
         members = self.predictive_members(self.x_transform(x, self.dtype))
         double = targets.scaler.was_double or torch.float64 in (x.dtype, self.dtype)
         outer = torch.float64 if double else torch.float32
-        return Mixture(members, Units(targets.center(x), targets.scale, members.loc.dtype, outer))
+        units = Units(targets.center(x), targets.scale, members.loc.dtype, outer)
+        return Mixture(members, units, targets.bounds.limits if self.bounded else None)
 
     @torch.no_grad()
     def features(self, x: Tensor) -> Tensor:
@@ -225,8 +243,9 @@ class UncertaintyModel(PredictiveModel):
             return self.x_transform(x.to(self.device), self.dtype)
 
     def standard(self, rows: Rows) -> Rows:
-        """The features, and the standardised and dithered targets."""
-        y = self.y_transform(*self.regulariser.dithered(rows))
+        """The features, and standardised targets as they may have been before they were recorded."""
+        y = self.y_transform.bounds.freed(rows.y, dither(rows.y, self.regulariser.step))
+        y = self.y_transform(rows.x, y)
         return Rows(self.x_transform(rows.x, self.dtype), y.to(self.dtype))
 
     @torch.no_grad()
@@ -262,6 +281,7 @@ class UncertaintyModel(PredictiveModel):
         # Even a slight change of scaling spoils a fit that a trend has made precise.
         if not keep_scaling and not (self.y_transform.holds(rows) and self.scaling_suits(rows)):
             self.rescale(rows)
+        self.y_transform.bounds.fit(rows)
         self.regulariser.note(rows.y, count)
         self.observe(kept, count * len(kept.x) // len(rows.x))
 

@@ -9,6 +9,7 @@ from nf_uncertainty.distributions.members import HALF_LOG_TAU, Members
 from nf_uncertainty.errors import DivergedError, InputError
 from nf_uncertainty.models.base import UncertaintyModel
 from nf_uncertainty.models.recipes import Recipe, RecipeName
+from nf_uncertainty.networks.bounds import Limits
 from nf_uncertainty.posterior import Posterior
 from nf_uncertainty.runtime.arrays import Rows
 from nf_uncertainty.runtime.modules import Stored, default
@@ -38,8 +39,9 @@ class GP(KeepsFloat64, UncertaintyModel):
         recipe: RecipeName | Recipe | None = None,
         optimizer: OptimizerFactory | None = None,
         scheduler: SchedulerFactory | None = None,
+        bounds: Limits | None = None,
     ) -> None:
-        own: dict[str, Any] = {"optimizer": optimizer, "scheduler": scheduler}
+        own: dict[str, Any] = {"optimizer": optimizer, "scheduler": scheduler, "bounds": bounds}
         super().__init__(lr=lr, anneal=anneal, widening=0.0, recipe=recipe, **own)
         self.recipe_options |= {"dither": False, "hold_out": False}
         self._factors: tuple[Tensor, Tensor, Tensor] | None = None

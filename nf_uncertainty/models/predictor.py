@@ -45,6 +45,11 @@ class PredictiveModel(LightningModule, ABC):
     def forms(self) -> tuple[Form, Form]:
         """What its inputs and targets look like. Only a fitted model knows."""
 
+    @property
+    @abstractmethod
+    def bounded(self) -> bool:
+        """Whether its predictions are clipped."""
+
     @abstractmethod
     def mixture(self, x: Tensor) -> Mixture:
         """The predictive distribution at checked inputs, in the user's units."""
@@ -102,9 +107,10 @@ class PredictiveModel(LightningModule, ABC):
         """The mean, the split standard deviation and the quantiles of each output."""
         levels = torch.as_tensor(quantiles, dtype=torch.float64).flatten().tolist()
         # Bisection takes many small operations, which need far more rows at a time than moments.
-        apart = levels and not self.gaussian and self.fitted_sizes()[1] == 1
+        apart = self.fitted_sizes()[1] == 1 and levels and not self.gaussian
         shared = () if apart else levels
-        parts = self._in_chunks(lambda p: p.summary(shared), max(self.points, len(levels)), x)
+        points = max(self.points, len(levels), quadrature.FINE * self.bounded)
+        parts = self._in_chunks(lambda p: p.summary(shared), points, x)
         found = Prediction(*(torch.cat(field, -2) for field in zip(*parts, strict=True)))
         if not apart:
             return found

@@ -29,11 +29,15 @@ class Recipe:
     Args:
         name: For messages. No code depends on it.
         trend: Whether a target may be learned as its difference from an input.
+        warp: Whether a crowded input gets a bent scale.
+        piles: Whether an extreme target that the rows pile up on is a bound.
         widening: `None` gives the model no posterior.
     """
 
     name: str
     trend: bool = True
+    warp: bool = True
+    piles: bool = True
     head: HeadSettings = field(default_factory=HeadSettings)
     flow: FlowSettings = field(default_factory=FlowSettings)
     widening: WideningSettings | None = field(default_factory=WideningSettings)
@@ -46,6 +50,8 @@ class Recipe:
         return cls(
             plain["name"],
             plain["trend"],
+            plain["warp"],
+            plain["piles"],
             HeadSettings(**plain["head"]),
             FlowSettings(**plain["flow"]),
             plain["widening"] and WideningSettings(**plain["widening"]),
@@ -79,6 +85,8 @@ PLAIN = Recipe(
 )
 REFINED = Recipe(
     "refined",
+    warp=False,
+    piles=False,
     head=HeadSettings(pieces=4, piece_height=0.5),
     widening=WideningSettings(least_gain=0.8),
 )

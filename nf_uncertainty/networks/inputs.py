@@ -7,25 +7,31 @@ from torch import Tensor, nn
 
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.networks.scaling import FAR, Scaler
+from nf_uncertainty.networks.warp import Warp
 from nf_uncertainty.runtime.arrays import Form
 from nf_uncertainty.runtime.chunks import CHUNK, rows_on
 
 
 class InputTransform(nn.Module):
-    """Standardises the columns of a table."""
+    """Standardises the columns of a table, after a `Warp` if `warps`."""
 
-    def __init__(self, inputs: int) -> None:
+    def __init__(self, inputs: int, warps: bool = False) -> None:
         super().__init__()
-        self.scaler = Scaler(inputs)
+        self.warp, self.scaler = Warp(inputs) if warps else None, Scaler(inputs)
 
     def fit(self, x: Tensor) -> None:
-        self.scaler.fit(x)
+        if self.warp is not None:
+            self.warp.fit(x)
+        self.scaler.fit(self._bent(x))
 
     def suits(self, x: Tensor) -> bool:
-        return self.scaler.suits(x)
+        return self.scaler.suits(self._bent(x))
 
     def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        return self.scaler(x).clamp(-FAR, FAR).to(dtype)
+        return self.scaler(self._bent(x)).clamp(-FAR, FAR).to(dtype)
+
+    def _bent(self, x: Tensor) -> Tensor:
+        return x if self.warp is None else self.warp(x)
 
 
 class Encoded(nn.Module):

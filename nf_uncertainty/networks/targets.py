@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from nf_uncertainty.networks.bounds import Bounds
 from nf_uncertainty.networks.scaling import FAR, Scaler
 from nf_uncertainty.runtime.arrays import Rows, thinned
 from nf_uncertainty.runtime.precision import KeepsFloat64
@@ -14,9 +15,9 @@ CHANCE = 0.05
 class TargetTransform(KeepsFloat64):
     """Takes a `Trend`, if there is one, from the targets, and scales what is left."""
 
-    def __init__(self, outputs: int, trend: Trend | None = None) -> None:
+    def __init__(self, outputs: int, bounds: Bounds, trend: Trend | None = None) -> None:
         super().__init__()
-        self.scaler, self.trend = Scaler(outputs), trend
+        self.scaler, self.bounds, self.trend = Scaler(outputs), bounds, trend
 
     @property
     def scale(self) -> Tensor:

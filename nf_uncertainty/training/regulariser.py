@@ -101,9 +101,6 @@ class Regulariser:
         strength = min(strength, (self.settings.max_blur or math.inf) * rows)
         return torch.randn_like(scale[0]) * (typical * strength / rows)
 
-    def dithered(self, rows: Rows) -> Rows:
-        return Rows(rows.x, dither(rows.y, self.step))
-
     def respond(self, excess: float, errors: Tensor) -> None:
         """Follow up on held-out rows.
 
