@@ -17,7 +17,8 @@ from nf_uncertainty.runtime.arrays import Rows
 from nf_uncertainty.study import tables
 from nf_uncertainty.study.grid import Grid, exit_if_failed
 from nf_uncertainty.training.quiet import own_trainer, quiet_lightning
-from nf_uncertainty.training.rows import TrainingRows, forms_of
+from nf_uncertainty.training.rows import forms_of
+from nf_uncertainty.training.sample import TrainingRows
 
 MODELS = BUILT_IN | {"DeepEnsemble deterministic": partial(DeepEnsemble, deterministic=True)}
 Row = dict[str, Any]

@@ -13,7 +13,7 @@ from nf_uncertainty.runtime.arrays import as_tensor
 from nf_uncertainty.runtime.seeding import turn
 
 Criterion = Literal["epistemic", "aleatoric", "total", "random"]
-Score = Callable[[Any, Tensor], Tensor]
+Score = Callable[..., Any]
 """A user's criterion: from the model and candidates x (B, ...) to scores (B,), the best highest."""
 
 

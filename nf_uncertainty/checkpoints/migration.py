@@ -26,8 +26,11 @@ def migrate(checkpoint: dict[str, Any]) -> dict[str, Any]:
     old = isinstance(header, dict) and header.get("format") in range(1, FORMAT)
     ours = old and isinstance(options, dict) and isinstance(checkpoint["state_dict"], dict)
     if ours and header is not None and options is not None:
-        checkpoint[KEY] = {"caution": 1.0, "own_optimizer": False} | header | {"format": FORMAT}
+        checkpoint[KEY] = {"caution": 1.0, "own_optimizer": None} | header | {"format": FORMAT}
         checkpoint["state_dict"] = migrate_weights(checkpoint["state_dict"], options)
+        for optimizer in checkpoint.get("optimizer_states", []):
+            for group in (group for group in optimizer["param_groups"] if "decay" in group):
+                group.setdefault("betas", (0.9, 0.99))
         if search := header.get("search"):
             search["best_weights"] = _renamed(search["best_weights"])
     for state in (checkpoint.get("callbacks") or {}).values():

@@ -105,6 +105,11 @@ class UncertaintyModel(PredictiveModel):
         if lr is not None:
             self.lr = float(lr)
         self.anneal, self.widening, self.samples = anneal, widening, samples
+        for name, make in ("optimizer", optimizer), ("scheduler", scheduler):
+            if make is not None and not callable(make):
+                raise InputError(
+                    f"{name} must be a class or a function that makes one, got {make!r}"
+                )
         if bounds is not None:
             as_limits(bounds)
         self.bounds = bounds
@@ -211,7 +216,7 @@ class UncertaintyModel(PredictiveModel):
         self.x_transform = (
             InputTransform(inputs, layout.recipe.warp)
             if encoder is None
-            else Encoded(encoder, layout.x)
+            else Encoded(encoder, layout.x, self.dtype)
         )
         trend = Trend(outputs, layout.paired) if layout.recipe.trend else None
         bounds = Bounds(outputs, self.bounds, layout.recipe.piles)
@@ -243,7 +248,7 @@ class UncertaintyModel(PredictiveModel):
             return self.x_transform(x.to(self.device), self.dtype)
 
     def standard(self, rows: Rows) -> Rows:
-        """The features, and standardised targets as they may have been before they were recorded."""
+        """The features, and standardised targets as they may have been before recording."""
         y = self.y_transform.bounds.freed(rows.y, dither(rows.y, self.regulariser.step))
         y = self.y_transform(rows.x, y)
         return Rows(self.x_transform(rows.x, self.dtype), y.to(self.dtype))

@@ -10,7 +10,7 @@ from nf_uncertainty.models.recipes import Recipe, recipe_for
 from nf_uncertainty.networks.inputs import feature_count
 from nf_uncertainty.runtime.arrays import Form
 from nf_uncertainty.runtime.limits import require_within
-from nf_uncertainty.training.rows import TrainingRows
+from nf_uncertainty.training.sample import TrainingRows
 
 
 @dataclass(frozen=True)

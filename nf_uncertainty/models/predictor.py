@@ -120,7 +120,7 @@ class PredictiveModel(LightningModule, ABC):
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         if self.trainer.sanity_checking or self.trainer.barebones:
             return
-        loss = -self.log_prob(*batch).mean()
+        loss = -self.log_prob(*self._arranged(batch)).mean()
         self.log("val_loss", loss, batch_size=len(batch[0]), prog_bar=True, sync_dist=True)
 
     def on_test_epoch_start(self) -> None:
@@ -129,8 +129,9 @@ class PredictiveModel(LightningModule, ABC):
         self._scores = [RowScores(labelled.y if labelled else None) for _ in loaders]
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        x, y = self._arranged(batch)
         with seeded(batch_idx, device=self.device):
-            self._scores[dataloader_idx].update(self, as_rows(batch[0], batch[1], self.forms))
+            self._scores[dataloader_idx].update(self, as_rows(x, y, self.forms))
 
     def on_test_epoch_end(self) -> None:
         if truth := getattr(self.trainer.datamodule, "truth", None):  # type: ignore[attr-defined]
@@ -143,7 +144,15 @@ class PredictiveModel(LightningModule, ABC):
             self.log_dict(named, add_dataloader_idx=False)
 
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Prediction:
-        return self.predict(batch if isinstance(batch, Tensor) else batch[0])
+        return self.predict(batch if isinstance(batch, Tensor) else self._arranged(batch)[0])
+
+    def _arranged(self, batch: Any) -> Any:
+        """A batch of the data module, whose columns may have the model's names in another order."""
+        data = self._trainer and self.trainer.datamodule  # type: ignore[attr-defined]
+        if (given := getattr(data, "forms", None)) is None:
+            return batch[:2]
+        sides = zip("xy", self.forms, batch, given, strict=False)
+        return [own.arranged(name, rows, form) for name, own, rows, form in sides]
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Lightning sets this one forty times in a step, and torch's checks then take a twentieth.

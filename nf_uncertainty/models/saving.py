@@ -24,7 +24,7 @@ def describe(model: Any, checkpoint: dict[str, Any]) -> None:
         "decay_boost": model.regulariser.boost,
         "caution": model.regulariser.caution,
         "search": model.course.saved(),
-        "own_optimizer": model.make_optimizer is not None,
+        "own_optimizer": _own_optimizer(model),
     }
 
 
@@ -33,9 +33,8 @@ def take_over(model: Any, checkpoint: dict[str, Any], resuming: bool) -> None:
     header, own_class = checkpoints.header(checkpoints.migrate(checkpoint)), type(model).__name__
     if header["class"] != own_class:
         raise InputError(f"the checkpoint holds a {header['class']}, not a {own_class}")
-    if resuming and header["own_optimizer"] != (model.make_optimizer is not None):
-        kind = "your own" if header["own_optimizer"] else "the built-in"
-        raise InputError(f"the checkpoint's run had {kind} optimizer: resume with that")
+    if resuming and (name := header["own_optimizer"]) != _own_optimizer(model):
+        raise InputError(f"the checkpoint's run had optimizer={name}: resume with the same")
     stored = checkpoints.unpacked(checkpoint["state_dict"][checkpoints.LAYOUT])
     recipe = Layout.from_plain(stored["layout"]).recipe
     # An option that is left open takes the checkpoint's recipe.
@@ -49,6 +48,10 @@ def take_over(model: Any, checkpoint: dict[str, Any], resuming: bool) -> None:
             raise InputError(f"the checkpoint has {name}={saved[name]}, but the model {own[name]}")
     model.course.resumed = header["search"]
     model.regulariser.boost, model.regulariser.caution = header["decay_boost"], header["caution"]
+
+
+def _own_optimizer(model: Any) -> str | None:
+    return model.make_optimizer and type(model.make_optimizer(model.parameters())).__name__
 
 
 def _options(model: Any) -> dict[str, Any]:

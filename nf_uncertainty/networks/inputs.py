@@ -1,6 +1,7 @@
 """From the user's inputs to the features (B, K) that members see."""
 
 from copy import deepcopy
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -37,9 +38,17 @@ class InputTransform(nn.Module):
 class Encoded(nn.Module):
     """A copy of a user's encoder, in the place of an `InputTransform`. It gets x unscaled."""
 
-    def __init__(self, encoder: nn.Module, form: Form) -> None:
+    def __init__(self, encoder: nn.Module, form: Form, dtype: torch.dtype | str) -> None:
         super().__init__()
-        self.encoder, self.form = deepcopy(encoder), form
+        self.encoder, self.form = deepcopy(encoder).to(dtype), form
+        self._frozen = [name for name, part in encoder.named_modules() if not part.training]
+
+    def train(self, mode: bool = True) -> Self:
+        """The parts that came in evaluation mode stay in it."""
+        super().train(mode)
+        for name in self._frozen:
+            self.encoder.get_submodule(name).training = False
+        return self
 
     def fit(self, x: Tensor) -> None:
         """The encoder learns with the rest of the model."""
@@ -48,6 +57,9 @@ class Encoded(nn.Module):
         return True
 
     def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        checked = self.form.integers and not torch.compiler.is_compiling()
+        if checked and x.is_floating_point() and x.frac().any():
+            raise InputError("x has fractions, but the encoder was trained on integers")
         x = x.long() if self.form.integers else x.to(dtype)
         if torch.is_grad_enabled() or torch.compiler.is_compiling():
             return self.encoder(x).to(dtype)

@@ -58,10 +58,7 @@ class Form:
     def read(self, name: str, values: Any, finite: bool = True) -> Tensor:
         """Return `values` as rows of this form. A DataFrame's columns are picked by name."""
         if self.names and hasattr(values, "columns") and (given := _names(values)):
-            for column in self.names:
-                if given.count(column) != 1:
-                    raise InputError(f"{name} needs one column named {column!r}; it has {given}")
-            values = values[[values.columns[given.index(column)] for column in self.names]]
+            values = values[[values.columns[place] for place in self._places(name, given)]]
         if len(self.shape) == 1:
             return as_table(name, values, self.shape[0], finite)
         rows = as_inputs(name, values)
@@ -69,6 +66,17 @@ class Form:
             expected = ", ".join(map(str, ("rows", *self.shape)))
             raise InputError(f"{name} must have shape ({expected}), got {tuple(rows.shape)}")
         return rows
+
+    def arranged(self, name: str, rows: Tensor, given: Form) -> Tensor:
+        """Rows of the `given` form, with their columns in this one's order."""
+        differ = self.names and given.names and self.names != given.names
+        return rows[:, self._places(name, given.names or ())] if differ else rows
+
+    def _places(self, name: str, given: tuple[str, ...]) -> list[int]:
+        for column in self.names or ():
+            if given.count(column) != 1:
+                raise InputError(f"{name} needs one column named {column!r}; it has {given}")
+        return [given.index(column) for column in self.names or ()]
 
 
 def as_tensor(name: str, values: Array) -> Tensor:

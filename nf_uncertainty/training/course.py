@@ -18,7 +18,8 @@ from nf_uncertainty.runtime.seeding import new_seed
 from nf_uncertainty.training import guard, judging, optimizers
 from nf_uncertainty.training.hold_out import HoldOut
 from nf_uncertainty.training.preparation import reseed_epoch
-from nf_uncertainty.training.rows import Stream, TrainingRows, as_batch, of_data_module
+from nf_uncertainty.training.rows import as_batch, of_data_module
+from nf_uncertainty.training.sample import Stream, TrainingRows
 from nf_uncertainty.training.schedule import Cycle, Search
 from nf_uncertainty.training.trainee import Trainee
 
@@ -71,7 +72,7 @@ class Course(Callback):
         self.data = TrainingRows(rows, self.data.forms)
         # Along one input a network cannot learn the rows by heart. With more, it needs a check.
         checked = model.pace.hold_out and rows.x[0].numel() > 1
-        self.hold_out = self._set_aside(model) if checked else None
+        self.hold_out = self._set_aside() if checked else None
         optimizer = trainer.optimizers[0]
         # One round cannot relearn what a change of scaling undoes. It waits for the next restart.
         keep = model.memorises and bool(optimizer.state)
@@ -93,7 +94,7 @@ class Course(Callback):
         # A checkpoint from within an epoch resumes without `on_train_epoch_start`.
         self.cycle = self.cycle or self._begin_search(trainer, model)
         if isinstance(self.data, Stream):
-            self.data.note(as_batch(batch))
+            self.data.note(as_batch(batch), trainer.is_last_batch)
         if groups := optimizers.own_groups(trainer.optimizers[0]):
             lr = model.lr * self._rate(trainer, model, self.cycle)
             for group in groups:
@@ -106,13 +107,9 @@ class Course(Callback):
         if not model.fitted:
             model.fitted = True
         if trainer.global_step >= self.cycle.end:
-            self._end_cycle(trainer, model, self.cycle, _limit(trainer))
-        if trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs:
-            # A loader without a length gives no notice of its end, so a search may be under way.
-            while isinstance(self.cycle, Search) and not trainer.should_stop:
-                self.cycle.start = trainer.global_step - self.cycle.length
-                self._end_cycle(trainer, model, self.cycle, trainer.global_step)
-                self.cycle.limit = trainer.global_step
+            self._end_cycle(trainer, model, self.cycle)
+        elif isinstance(self.cycle, Search) and _may_stop(trainer):
+            self._calibrate_midway(trainer, model, self.cycle)
         elif trainer.is_last_batch:
             self._locate(model)
 
@@ -141,7 +138,7 @@ class Course(Callback):
         # A data module may have restored its rows from the checkpoint since `join`.
         self.data = of_data_module(trainer) or self.data
         self.data.rows = self.data.rows.to(model.device)
-        hold_out, limit = self._set_aside(model), _limit(trainer)
+        hold_out, limit = self._set_aside(), _limit(trainer)
         if self.resumed:
             search = Search(**self.resumed)
             finished = search.final and trainer.global_step >= search.end
@@ -162,16 +159,9 @@ class Course(Callback):
         return search
 
     @torch.no_grad()
-    def _end_cycle(self, trainer: Trainer, model: Trainee, cycle: Cycle, limit: float) -> None:
-        if isinstance(self.data, Stream):
-            self.data.refresh(trainer)
-        guard.require_finite(trainer.lightning_module)
-        streaming = isinstance(self.data, Stream)
-        if (
-            streaming
-            and isinstance(cycle, Search)
-            and not self._catch_up(trainer, model, cycle, limit)
-        ):
+    def _end_cycle(self, trainer: Trainer, model: Trainee, cycle: Cycle) -> None:
+        streaming = self._refresh(trainer)
+        if streaming and isinstance(cycle, Search) and not self._catch_up(trainer, model, cycle):
             return
         self._locate(model)
         used = judging.responses(model)
@@ -180,19 +170,36 @@ class Course(Callback):
             return
         if held is None:
             if cycle.best_weights:
-                model.posterior.follow(judging.seen(model, self.data.rows), cycle.best_weights)
-                ranks.share_state(trainer, trainer.lightning_module)
+                judging.follow(trainer, model, self.data.rows, cycle.best_weights)
             cycle.best_weights, trainer.should_stop = {}, True
             return
         loss, weights = judging.loss(trainer, model, held), model.learned() | used
-        cycle.advance(loss, len(held.x), weights, limit)
+        cycle.advance(loss, len(held.x), weights, _limit(trainer))
         if cycle.final:
             self._return_to_best(model, cycle)
 
-    def _catch_up(self, trainer: Trainer, model: Trainee, search: Search, limit: float) -> bool:
-        """Take in a stream's latest sample. Return whether the cycle can be judged by it."""
-        self.hold_out = self.hold_out and (self._set_aside(model) or self.hold_out)
-        drifted = not model.scaling_suits(self.data.rows) and search.repeat(limit)
+    @torch.no_grad()
+    def _calibrate_midway(self, trainer: Trainer, model: Trainee, search: Search) -> None:
+        """Make the present weights honest. The search is left as it is, for a resume."""
+        if self._refresh(trainer):
+            self._adapt(model, keep_scaling=True)
+        self._locate(model)
+        if self.hold_out is not None:
+            judging.calibrate(trainer, model, self.hold_out, respond=False)
+        elif search.best_weights:
+            judging.follow(trainer, model, self.data.rows, search.best_weights)
+
+    def _refresh(self, trainer: Trainer) -> bool:
+        """Check the weights, and take a stream's latest sample. Return whether there is one."""
+        if isinstance(self.data, Stream):
+            self.data.refresh(trainer)
+            self.hold_out = self.hold_out and (self._set_aside() or self.hold_out)
+        guard.require_finite(trainer.lightning_module)
+        return isinstance(self.data, Stream)
+
+    def _catch_up(self, trainer: Trainer, model: Trainee, search: Search) -> bool:
+        """Adapt to a stream's latest sample. Return whether the cycle can be judged by it."""
+        drifted = not model.scaling_suits(self.data.rows) and search.repeat(_limit(trainer))
         self._adapt(model, keep_scaling=not drifted)
         if self.hold_out and search.best_weights:
             # Other rows are held out now, and losses compare only on the same rows.
@@ -214,8 +221,8 @@ class Course(Callback):
         flattery = model.memorises * SELECTION_ROWS / len(hold_out.held.x)
         search.best_weights = model.posterior.settle(judging.seen(model, hold_out.kept), flattery)
 
-    def _set_aside(self, model: Trainee) -> HoldOut | None:
-        hold_out = HoldOut(self.data.rows, isinstance(self.data, Stream), model.encoded)
+    def _set_aside(self) -> HoldOut | None:
+        hold_out = HoldOut(self.data.rows, isinstance(self.data, Stream), self.data.augmented)
         return hold_out if hold_out.possible else None
 
     @property
@@ -229,6 +236,13 @@ class Course(Callback):
         """An encoder moves the features as it learns."""
         if model.encoded:
             model.posterior.locate(model.features(thinned(self._kept.x, MAX_ROWS)))
+
+
+def _may_stop(trainer: Trainer) -> bool:
+    """Whether the fit may end here unplanned: by a timer, by a metric, or with its loader."""
+    last_epoch = trainer.current_epoch + 1 == trainer.max_epochs
+    watched = trainer.is_last_batch and (last_epoch or bool(trainer.early_stopping_callbacks))
+    return trainer.should_stop or watched
 
 
 def _limit(trainer: Trainer) -> float:

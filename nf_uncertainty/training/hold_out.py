@@ -10,7 +10,6 @@ MAX_HELD = 4096
 MIN_DISTINCT = 8
 FEW_LEVELS = 50
 REPEATS = 3
-DISTINCT = 0.9
 BLOCK = 2**22
 
 
@@ -23,17 +22,14 @@ class HoldOut:
     Args:
         sample: The rows are a sample of a stream. Then a fixed range of hashes is held out, so
             that a later sample agrees.
-        augmented: A loader may change an input from pass to pass, as is usual with an encoder.
-            Then the target alone tells a row, if the targets are distinct.
+        by_target: The inputs may change from pass to pass, so the target alone tells a row.
     """
 
-    def __init__(self, rows: Rows, sample: bool = False, augmented: bool = False) -> None:
+    def __init__(self, rows: Rows, sample: bool = False, by_target: bool = False) -> None:
         self.hashes = [Hash(part, seed) for seed, part in enumerate(rows)]
         levels = len(self.hashes[0](rows.x).unique())
         repeated = levels < FEW_LEVELS and len(rows.x) >= REPEATS * levels
-        self.sides = (0, 1) if repeated or sample else (0,)
-        if augmented and len(self.hashes[1](rows.y).unique()) >= DISTINCT * len(rows.y):
-            self.sides = (1,)
+        self.sides = (1,) if by_target else (0, 1) if repeated else (0,)
         keys = self._keys(rows).unique()
         place = min(round(SHARE * len(keys)), MAX_HELD, len(keys) - 1)
         self.threshold = int((SHARE - 0.5) * 2**64) if sample else keys[place]

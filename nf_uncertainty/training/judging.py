@@ -24,14 +24,23 @@ def seen(model: Trainee, rows: Rows) -> Seen:
 
 
 @torch.no_grad()
-def calibrate(trainer: Trainer, model: Trainee, hold_out: HoldOut) -> Evidence:
-    """Let the posterior and the regulariser learn from the held-out rows, and return those."""
+def calibrate(
+    trainer: Trainer, model: Trainee, hold_out: HoldOut, respond: bool = True
+) -> Evidence:
+    """Let the posterior learn from the held-out rows, and the regulariser `respond` to them."""
     held = model.evidence(hold_out.held)
     excess = model.posterior.calibrate(held, seen(model, hold_out.kept))
     if excess is not None:
         ranks.share_state(trainer, trainer.lightning_module)
+    if excess is not None and respond:
         model.regulariser.respond(*ranks.first(trainer, (excess, held.errors.cpu())))
     return held
+
+
+def follow(trainer: Trainer, model: Trainee, rows: Rows, notes: dict[str, Tensor]) -> None:
+    """In the last cycle nothing is held out, and the posterior goes by its `notes`."""
+    model.posterior.follow(seen(model, rows), notes)
+    ranks.share_state(trainer, trainer.lightning_module)
 
 
 @torch.no_grad()

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from nf_uncertainty.runtime.arrays import Rows
-from nf_uncertainty.training.recording import dither, recording_step
+from nf_uncertainty.training.recording import recording_step
 
 MAX_INPUT_FACTOR = 50.0
 USUAL_BOOST, MAX_BOOST = 4.0, 30.0

@@ -1,11 +1,9 @@
-"""The training rows that a fit knows: all of them, or a sample of a stream."""
+"""Reading the training rows, from a data module or any loader."""
 
 import math
 from collections.abc import Iterator, Sequence, Sized
-from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from lightning import Trainer
 from torch import Tensor
 from torch.utils.data import DistributedSampler, IterableDataset
@@ -13,78 +11,15 @@ from torch.utils.data import DistributedSampler, IterableDataset
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.runtime import ranks
 from nf_uncertainty.runtime.arrays import Form, Rows, as_rows
+from nf_uncertainty.runtime.seeding import seeded
 from nf_uncertainty.training.hold_out import Hash
 from nf_uncertainty.training.preparation import require_enough, require_room
+from nf_uncertainty.training.sample import MAX_NUMBERS, Stream, TrainingRows, joined
 
-WHOLE_ROWS, MAX_NUMBERS = 2**16, 2**24
-"""A data set within both is read whole before training."""
+WHOLE_ROWS = 2**16
+"""A data set within this and `MAX_NUMBERS` is read whole before training."""
 PREVIEW_ROWS, PREVIEW_BATCHES = 2048, 100
-SAMPLE_ROWS, LEAST_SAMPLE_ROWS = 2**14, 256
-
-
-@dataclass
-class TrainingRows:
-    """All training rows."""
-
-    rows: Rows
-    forms: tuple[Form, Form]
-
-    @property
-    def count(self) -> int:
-        return len(self.rows.x)
-
-
-@dataclass
-class Stream(TrainingRows):
-    """A sample of the rows that have gone by: those with the lowest hashes, each once.
-
-    It is even over the stream, however often and in whatever order the rows come.
-
-    Args:
-        length: The number of rows, if the loader's data set tells it.
-    """
-
-    length: int | None = None
-    _waiting: list[Rows] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        numbers = sum(part[0].numel() for part in self.rows)
-        self._size = max(LEAST_SAMPLE_ROWS, min(SAMPLE_ROWS, MAX_NUMBERS // numbers))
-        self._keys, self._waiting_rows = torch.empty(0, dtype=torch.int64), 0
-        preview, self.rows = self.rows, self.rows.take(slice(0))
-        self._merge([preview])
-
-    @property
-    def count(self) -> int:
-        if self.length is not None or len(self._keys) < self._size:
-            return self.length or len(self._keys)
-        # The lowest k of n hashes fill a share k / n of their range.
-        return round(self._size / (int(self._keys[-1]) / 2**64 + 0.5))
-
-    def note(self, batch: Rows) -> None:
-        # A copy, since a loader may fill the same tensors again.
-        self._waiting.append(Rows(*(part.detach().clone() for part in batch)))
-        self._waiting_rows += len(batch.x)
-        if self._waiting_rows >= self._size / 4:
-            self._take_in()
-
-    def refresh(self, trainer: Trainer) -> None:
-        """Bring `rows` up to date, with what all ranks have seen."""
-        self._take_in()
-        self._merge(ranks.everyone(trainer, self.rows.to(torch.device("cpu"))))
-
-    def _take_in(self) -> None:
-        if self._waiting:
-            self._merge([as_rows(*_joined(self._waiting), self.forms, "the loader's ")])
-        self._waiting, self._waiting_rows = [], 0
-
-    def _merge(self, parts: Sequence[Rows]) -> None:
-        new = _joined(parts).to(self.rows.x.device)
-        fresh = _mixed(Hash(new.x, 2)(new.x) + Hash(new.y, 3)(new.y)).cpu()
-        keys, order = torch.cat([self._keys, fresh]).sort()
-        first = torch.cat([torch.tensor([True]), keys[1:] != keys[:-1]])
-        self._keys = keys[first][: self._size]
-        self.rows = self.rows.joined(new).take(order[first][: self._size].to(new.x.device))
+DISTINCT, PROBES = 0.9, 16
 
 
 def of_data_module(trainer: Trainer) -> TrainingRows | None:
@@ -111,6 +46,10 @@ def as_batch(batch: Any) -> Rows:
     """A loader's (x, y), with vectors as columns."""
     if not isinstance(batch, Sequence) or len(batch) != 2:
         raise InputError("each batch must be a pair (x, y)")
+    if not all(isinstance(part, Tensor) for part in batch):
+        raise InputError(
+            f"a batch must hold tensors, got {[type(part).__name__ for part in batch]}"
+        )
     return Rows(*(part[:, None] if part.dim() == 1 else part for part in batch))
 
 
@@ -125,11 +64,30 @@ def _of_loader(trainer: Trainer) -> TrainingRows:
     if not batches:
         raise InputError("the training loader gives no batch")
     # Each rank may have shuffled the rows differently, and dropped others.
-    shards, ends = zip(*ranks.everyone(trainer, (_joined(batches), ended)), strict=True)
+    shards, ends = zip(*ranks.everyone(trainer, (joined(batches), ended)), strict=True)
     apart = isinstance(getattr(loader, "sampler", None), DistributedSampler)
-    given = _joined(shards) if apart else shards[0]
+    given = joined(shards) if apart else shards[0]
     rows, forms = as_rows(*given), forms_of(given)
-    return TrainingRows(rows, forms) if all(ends) else Stream(rows, forms, length)
+    augmented = ranks.first(trainer, bool(length) and _varies(dataset))
+    # An encoder's inputs may also be changed in other places. Where all rows differ, nothing is
+    # lost by allowing for that.
+    augmented |= getattr(trainer.lightning_module, "encoded", False) and all(map(_distinct, rows))
+    data = TrainingRows(rows, forms, augmented)
+    return data if all(ends) else Stream(data, length, trainer.global_rank)
+
+
+def _varies(dataset: Any) -> bool:
+    """Whether the data set gives another input for the same row when asked again."""
+    with seeded(0):
+        pairs = ((dataset[row], dataset[row]) for row in range(min(len(dataset), PROBES)))
+        return any(
+            isinstance(one, Sequence) and isinstance(one[0], Tensor) and not one[0].equal(other[0])
+            for one, other in pairs
+        )
+
+
+def _distinct(values: Tensor) -> bool:
+    return len(Hash(values, 0)(values).unique()) >= DISTINCT * len(values)
 
 
 def _first_batches(trainer: Trainer, loader: Any, small: bool) -> tuple[list[Rows], bool]:
@@ -147,15 +105,3 @@ def _first_batches(trainer: Trainer, loader: Any, small: bool) -> tuple[list[Row
         elif rows > most_rows or numbers > MAX_NUMBERS or len(batches) > most_batches:
             return batches, False
     return batches, True
-
-
-def _joined(parts: Sequence[Rows]) -> Rows:
-    try:
-        return Rows(*(torch.cat(side) for side in zip(*parts, strict=True)))
-    except RuntimeError as error:
-        raise InputError(f"the rows of all batches must have one shape: {error}") from None
-
-
-def _mixed(keys: Tensor) -> Tensor:
-    """Hashes of values on a grid lie on a grid too, which would bias `count`."""
-    return (keys ^ (keys >> 29)) * 0x2545F4914F6CDD1D

@@ -67,6 +67,8 @@ class Search(Cycle):
 
     Args:
         price: The gain in nats that a cycle must bring, for each step of the next one.
+        best_weights: All that is needed to go back to the best cycle's end. In the final cycle,
+            only the posterior's notes on it.
     """
 
     seed: int = 0

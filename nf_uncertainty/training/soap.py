@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-MOMENTUM, MEMORY, COVARIANCE_MEMORY = 0.9, 0.99, 0.96
+BETAS, COVARIANCE_MEMORY = (0.9, 0.99), 0.96
 MAX_INPUTS = 512
 NEGLIGIBLE = 1e-7
 Shape = tuple[int, int]
@@ -25,7 +25,7 @@ class Soap(torch.optim.Optimizer):
     def __init__(
         self, groups: Iterable[dict[str, Any]], lr: float, layers: Mapping[Tensor, Sequence[Shape]]
     ) -> None:
-        super().__init__(groups, {"lr": lr, "weight_decay": 0.0})
+        super().__init__(groups, {"lr": lr, "weight_decay": 0.0, "betas": BETAS})
         self.layers = layers
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -34,12 +34,12 @@ class Soap(torch.optim.Optimizer):
             for group in self.param_groups:
                 for parameter in (each for each in group["params"] if each.grad is not None):
                     parameter.mul_(1 - group["lr"] * group["weight_decay"])
-                    parameter.sub_(self._direction(parameter), alpha=group["lr"])
+                    parameter.sub_(self._direction(parameter, *group["betas"]), alpha=group["lr"])
                     # Unused weights would decay into denormal numbers, which are very slow.
                     parameter.copy_(parameter.hardshrink(NEGLIGIBLE))
         return loss
 
-    def _direction(self, parameter: Tensor) -> Tensor:
+    def _direction(self, parameter: Tensor, momentum: float, memory: float) -> Tensor:
         assert parameter.grad is not None
         state, values = self.state[parameter], parameter.grad.clone()
         matrices = self._matrices(parameter, values)
@@ -59,9 +59,9 @@ class Soap(torch.optim.Optimizer):
             )
         for matrix, basis in zip(matrices, state["bases"], strict=True):
             matrix.copy_(matrix.bmm(basis))
-        state["mean"].lerp_(values, 1 - MOMENTUM)
-        state["square"].lerp_(values.square_(), 1 - MEMORY)
-        size = state["square"].div(1 - MEMORY**step).sqrt_().add_(1e-8).mul_(1 - MOMENTUM**step)
+        state["mean"].lerp_(values, 1 - momentum)
+        state["square"].lerp_(values.square_(), 1 - memory)
+        size = state["square"].div(1 - memory**step).sqrt_().add_(1e-8).mul_(1 - momentum**step)
         torch.div(state["mean"], size, out=values)
         for matrix, basis in zip(matrices, state["bases"], strict=True):
             matrix.copy_(matrix.bmm(basis.mT))

@@ -49,6 +49,16 @@ def test_pools_test_rows_and_answers_follow_the_training_columns(frame):
     assert data.label(torch.arange(2)).equal(data.rows.y[:2])
 
 
+def test_the_trainer_scores_a_data_module_by_name(fit, trainer, frame):
+    model = fit(PNE(), ArrayDataModule(frame[["a", "b"]], frame[["y", "z"]]), max_steps=3)
+    turned, judge = (frame[["b", "a"]], frame[["z", "y"]]), trainer(logger=False)
+    data = ArrayDataModule(*turned, val=turned, test=turned)
+    expected = float(model.log_prob(frame, frame).mean())
+    assert judge.validate(model, data)[0]["val_loss"] == pytest.approx(-expected)
+    assert judge.test(model, data)[0]["log_lik"] == pytest.approx(expected)
+    assert_close(judge.predict(model, data)[0], model.predict(frame))
+
+
 def test_a_second_fit_on_other_columns_is_refused(fit, frame):
     model = fit(PNE(), ArrayDataModule(frame[["a", "b"]], frame.y), max_steps=1)
     with pytest.raises(InputError, match=r"columns \('a', 'b'\), but the data has \('b', 'a'\)"):

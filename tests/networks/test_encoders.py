@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
 from scipy import stats
 from torch import nn
 from torch.testing import assert_close
@@ -16,7 +17,6 @@ from nf_uncertainty.datamodules import ArrayDataModule
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.models import BUILT_IN
 from nf_uncertainty.runtime.arrays import Rows
-from nf_uncertainty.training.hold_out import HoldOut
 
 LAST = "lightning_logs/version_0/checkpoints/last.ckpt"
 NEURAL = [name for name in BUILT_IN if name != "GP"]
@@ -100,6 +100,8 @@ def test_tokens_stay_integers(fit, loader):
     model = fit(PNE(encoder=Tokens()), data, max_steps=400)
     means = model.predict([[3, 3, 1, 2, 7], [1, 2, 4, 5, 9]]).mean[:, 0]
     assert means.tolist() == pytest.approx([2, 0], abs=0.2)
+    with pytest.raises(InputError, match="has fractions"):
+        model.predict([[3.9, 3, 1, 2, 7]])
 
 
 def test_a_large_batch_reaches_the_encoder(fit):
@@ -110,11 +112,31 @@ def test_a_large_batch_reaches_the_encoder(fit):
     assert model.x_transform.encoder[0].weight.grad.any()
 
 
-def test_augmented_images_of_held_out_rows_are_not_trained_on():
-    x, y = spots(200)
-    hold_out = HoldOut(Rows(x, y[:, None]), augmented=True)
-    assert hold_out(Rows(x.flip(2), y[:, None])).equal(hold_out(Rows(x, y[:, None])))
-    assert len(hold_out.held.x) == 30
+@pytest.mark.parametrize("tied", [False, True])
+def test_augmented_images_of_held_out_rows_are_not_trained_on(fit, tied):
+    class Noisy(TensorDataset):
+        def __getitem__(self, index):
+            image, target = super().__getitem__(index)
+            return image + 0.1 * torch.randn_like(image), target
+
+    def note(trainer, model, batch, _):
+        if (hold_out := model.course.hold_out) is not None:
+            trained = ~hold_out(Rows(batch[0], batch[1][:, None]))
+            leaks.append(torch.isin(batch[1][trained], hold_out.held.y).any())
+
+    (x, y), leaks = spots(200), []
+    data = DataLoader(Noisy(x, y.round(decimals=1) if tied else y), 50)
+    fit(PNE(encoder=convolution()), data, LambdaCallback(on_train_batch_start=note), max_steps=30)
+    assert leaks
+    assert not any(leaks)
+
+
+def test_a_frozen_encoder_stays_as_it_is(fit):
+    (encoder := convolution().double())(spots(9)[0].double())
+    encoder.eval().requires_grad_(False)
+    model = fit(PNE(encoder=encoder), ArrayDataModule(*spots(50)), max_steps=5)
+    x = spots(3)[0]
+    assert_close(model.features(x), encoder(x.double()).float())
 
 
 def test_pixels_take_four_bytes():

@@ -7,7 +7,7 @@ import torch
 from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.tuner import Tuner
 from torch.optim import SGD, Adam
-from torch.optim.lr_scheduler import StepLR
+from torch.optim.lr_scheduler import OneCycleLR, StepLR
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -85,12 +85,24 @@ def test_a_scheduler_alone_sets_the_rate(fit, data, optimizer):
     assert [lr for lr, _ in seen] == [0.08, 0.04, 0.02, 0.01]
 
 
+def test_the_built_in_optimizers_take_a_scheduler_of_momentum(fit, data):
+    def one_cycle(optimizer):
+        return {"scheduler": OneCycleLR(optimizer, 0.02, 21), "interval": "step"}
+
+    fit(PNE(scheduler=one_cycle), data, recorder(seen := []), max_steps=20)
+    assert max(lr for lr, _ in seen) == pytest.approx(0.02, rel=0.05)
+    with pytest.raises(InputError, match="a class or a function"):
+        PNE(optimizer="adam")
+
+
 def test_a_run_resumes_with_its_optimizer_and_loads_without(trainer, data):
     make = partial(PNE, optimizer=partial(SGD, lr=0.01, momentum=0.9))
     trainer(max_steps=3).fit(model := make(), data)
     assert load(LAST).epistemic(data.rows.x).equal(model.epistemic(data.rows.x))
-    with pytest.raises(InputError, match="had your own optimizer"):
+    with pytest.raises(InputError, match="had optimizer=SGD"):
         trainer().fit(PNE(), data, ckpt_path=LAST)
+    with pytest.raises(InputError, match="had optimizer=SGD"):
+        trainer().fit(PNE(optimizer=Adam), data, ckpt_path=LAST)
     (longer := trainer(max_steps=6)).fit(make(), data, ckpt_path=LAST)
     assert longer.global_step == 6
 

@@ -10,12 +10,12 @@ from lightning.pytorch.callbacks import LambdaCallback
 from scipy import stats
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
-from nf_uncertainty import GP, PNE, NflowsBase
+from nf_uncertainty import GP, PNE, NflowsBase, load
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.runtime.arrays import Rows
-from nf_uncertainty.training import rows as training_rows
 from nf_uncertainty.training.hold_out import HoldOut
-from nf_uncertainty.training.rows import Stream, forms_of
+from nf_uncertainty.training.rows import forms_of
+from nf_uncertainty.training.sample import SAMPLE_ROWS, Stream, TrainingRows
 
 LAST = "lightning_logs/version_0/checkpoints/last.ckpt"
 
@@ -93,11 +93,11 @@ def test_the_sample_is_even_bounded_and_counts_each_row_once(seed, grid):
     x = (torch.arange(60_000.0) if grid else torch.rand(60_000).sort().values)[:, None]
     rows = Rows(x, x if grid else torch.randn_like(x))
     first = rows.take(slice(2000))
-    stream, held = Stream(first, forms_of(first)), HoldOut(first, sample=True)
+    stream, held = Stream(TrainingRows(first, forms_of(first))), HoldOut(first, sample=True)
     for start in [*range(0, 60_000, 1000)] * 2:
-        stream.note(rows.take(slice(start, start + 1000)))
+        stream.note(rows.take(slice(start, start + 1000)), last=start == 59_000)
     stream.refresh(None)
-    assert len(stream.rows.x) == training_rows.SAMPLE_ROWS
+    assert len(stream.rows.x) == SAMPLE_ROWS
     assert stream.count == pytest.approx(60_000, rel=0.03)
     assert stats.kstest(stream.rows.x[:, 0] / x.max(), "uniform").statistic < 0.02
     later = HoldOut(stream.rows, sample=True)
@@ -114,6 +114,39 @@ def test_held_out_rows_of_a_stream_give_no_gradient(fit):
     losses = []
     fit(PNE(), loader(Batches()), LambdaCallback(on_train_batch_start=check), max_steps=40)
     assert set(losses) == {0}
+
+
+def test_a_stream_of_counts_keeps_their_frequencies(fit):
+    def counts(number):
+        x = torch.randint(4, (128, 2)).float()
+        return x, torch.poisson(1 + x[:, 0])
+
+    model = fit(PNE(), loader(Batches(make=counts)), max_steps=300)
+    found = model.predict([[0, 1], [3, 2]]).aleatoric_std[:, 0]
+    assert found.tolist() == pytest.approx([1, 2], rel=0.2)
+
+
+def test_repeats_of_an_input_in_a_stream_are_held_out_together():
+    rows = Rows(torch.randn(100, 3).repeat(20, 1), torch.randn(2000, 1))
+    held = HoldOut(rows, sample=True)(rows).view(20, 100)
+    assert held.any()
+    assert (held == held[0]).all()
+
+
+@pytest.mark.parametrize("step", [230, 620])
+def test_a_fit_that_is_stopped_within_a_cycle_is_calibrated(trainer, step):
+    def stop(trainer, *_):
+        trainer.should_stop = trainer.global_step >= step
+
+    def draw(rows):
+        x = torch.randn(rows, 3)
+        return x, x[:, 0].sin() * x[:, 1] + 0.02 * torch.randn(rows)
+
+    data = loader(Batches(make=lambda number: draw(128)))
+    trainer(LambdaCallback(on_train_batch_end=stop)).fit(PNE(recipe="plain"), data)
+    x, y = draw(4000)
+    low, high = load(LAST).predict(x).quantiles[..., 0]
+    assert 0.85 < ((low < y) & (y < high)).float().mean() < 0.96
 
 
 def test_a_gp_gets_all_rows_of_a_stream_or_refuses_it(fit):
@@ -133,9 +166,10 @@ def test_bad_streams_are_refused(fit):
 
     for data, message in [
         (iter([sine(9)]), "only once"),
+        ([[part.numpy() for part in sine(9)]], "must hold tensors"),
         (loader(Once(3)), "start anew in each epoch"),
         (loader(Batches(0)), "gives no batch"),
-        (loader(Batches(make=late_nan)), "the loader's y has NaN"),
+        (loader(Batches(make=late_nan)), "latest rows, y has NaN"),
         (loader(Batches(make=lambda n: (torch.rand(4, n + 1), torch.rand(4)))), "one shape"),
     ]:
         with pytest.raises(InputError, match=message):
