@@ -15,7 +15,7 @@ run: .venv/installed
 	"$(VENV)/nf-uncertainty" fit --config bimodal
 
 test: .venv/installed
-	"$(VENV)/pytest" -q -n 2
+	"$(VENV)/pytest" -q -n 2 --dist worksteal
 
 lint: .venv/installed
 	"$(VENV)/ruff" check .
@@ -29,7 +29,7 @@ lock: .uv/installed
 # The Python of .python-version, or where uv can neither find nor fetch that, the one at hand.
 .venv/installed: pyproject.toml setup.cfg requirements.lock .python-version | .uv/installed
 	$(UV) venv -q --clear || $(UV) venv -q --clear --python $(PYTHON)
-	$(UV) pip install -q --python .venv -r requirements.lock -e .
+	$(UV) pip install -q --compile-bytecode --python .venv -r requirements.lock -e .
 	echo ok > $@
 
 .uv/installed:

@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import runpy
 from functools import cache, partial
@@ -27,6 +28,11 @@ def _isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.chdir(tmp_path)
     seed_everything(100, verbose=False)
+
+
+def pytest_collection_finish():
+    # Each full collection of garbage would otherwise walk through all of torch.
+    gc.freeze()
 
 
 def _trainer(*callbacks, **options):

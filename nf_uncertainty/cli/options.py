@@ -15,7 +15,7 @@ from nf_uncertainty.errors import InputError
 
 OPTION = re.compile(
     r"`(targets|inputs|ignore|categories|na_values|not_missing|sheet|decimal|day_first|check_codes|test"
-    r"|candidates|ranges|maximize|minimize|samples|n)`"
+    r"|candidates|ranges|bounds|maximize|minimize|samples|n)`"
 )
 LISTS = "targets", "inputs", "ignore", "categories", "na_values", "not_missing"
 SHOWN = "kl", "kl_exact", "energy", "log_lik", "rmse", "coverage"

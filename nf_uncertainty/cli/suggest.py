@@ -29,6 +29,8 @@ def run(args: list[str]) -> None:
     add("--pending", nargs="+", action="extend", default=[], metavar="FILE", help=about)
     add("--maximize", metavar="NAME", help="Search for high values of this target.")
     add("--minimize", metavar="NAME", help="Search for low values of this target.")
+    about = "What a target cannot pass: yield=0:100, or mass=0: for an open end."
+    add("--bounds", nargs="+", action="extend", default=[], metavar="NAME=LOW:HIGH", help=about)
     add("--inputs", **NAMES, help="Default: all columns but identifiers and free text.")
     add("--ignore", **NAMES, help="Columns to leave out.")
     add("--categories", **NAMES, help="Columns whose numbers are names.")
@@ -39,7 +41,8 @@ def run(args: list[str]) -> None:
     if not (options["targets"] or options["maximize"] or options["minimize"]):
         raise InputError("name the measured columns with --targets")
     if options["ranges"] is not None:
-        options["ranges"] = _ranges(options["ranges"])
+        options["ranges"] = _named("ranges", options["ranges"])
+    options["bounds"] = {k: _ends(v) for k, v in _named("bounds", options["bounds"]).items()}
 
     from nf_uncertainty.lab import suggest
     from nf_uncertainty.tables import Reading
@@ -58,13 +61,22 @@ def run(args: list[str]) -> None:
         print(f"\nWrote {counted(len(batch.rows))} to {options['output']}")
 
 
-def _ranges(entries: list[str]) -> dict[str, str]:
-    ranges: dict[str, str] = {}
+def _named(option: str, entries: list[str]) -> dict[str, str]:
+    named: dict[str, str] = {}
     given: dict[str, object] = {}
     for entry in entries:
         name, _, values = entry.rpartition("=")
         if not name:
-            raise InputError(f"--ranges takes NAME=LOW:HIGH or NAME=A,B,C; got {entry!r}")
-        refuse_repeat(given, f"the range of {name.strip()!r}", values)
-        ranges[name.strip()] = values
-    return ranges
+            listed = " or NAME=A,B,C" * (option == "ranges")
+            raise InputError(f"--{option} takes NAME=LOW:HIGH{listed}; got {entry!r}")
+        refuse_repeat(given, f"{name.strip()!r} in --{option}", values)
+        named[name.strip()] = values
+    return named
+
+
+def _ends(written: str) -> tuple[float | None, float | None]:
+    try:
+        low, high = (float(end) if end.strip() else None for end in written.split(":"))
+    except ValueError:
+        raise InputError(f"--bounds takes NAME=LOW:HIGH; got {written!r}") from None
+    return low, high

@@ -84,6 +84,14 @@ class SaveConfig(SaveConfigCallback):
 
 
 class CLI(LightningCLI):
+    def __init__(self, *classes: Any, args: list[str], **settings: Any) -> None:
+        self.command = args[0]
+        super().__init__(*classes, args=args, **settings)
+
+    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
+        """Only the one that was given: each takes a tenth of a second to set up."""
+        return {self.command: super().subcommands()[self.command]}
+
     @property
     def options(self) -> Any:
         return self.config[str(self.subcommand)]

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.lab.ranges import Range, from_ranges
+from nf_uncertainty.networks.warp import Warp
 from nf_uncertainty.tables import Dataset, Source, Table, read_table
 from nf_uncertainty.tables.cells import Percent, counted, text
 from nf_uncertainty.tables.encoding import Values, settings, take
@@ -94,6 +95,8 @@ def unmeasured(
         raise InputError("every candidate's setting is measured or pending: there is nothing new")
     learned = encoding.learn(values)
     points = torch.from_numpy(learned.encode(values))
+    (warp := Warp(points.shape[1])).fit(points)
+    points = warp(points)
     widths = [
         c.encode(own[:1], None).shape[1] for c, own in zip(learned.columns, values, strict=True)
     ]

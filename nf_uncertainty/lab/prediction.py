@@ -197,8 +197,10 @@ class TableModel:
         )
         mean, between = means.mean(0), means.var(0, correction=0)
         noise, ignorance = noise.square().mean(0), ignorance.square().mean(0)
-        stretch = (1 + between / (noise + ignorance)).sqrt()
+        # On a bound, a prediction may have no width at all.
+        stretch = (1 + (between / (noise + ignorance)).nan_to_num(0, 0)).sqrt()
         limits = mean + stretch * (quantiles.mean(1) - mean)
+        limits = limits.clamp(*self.model.y_transform.bounds.limits.to(limits))
         std, *parts = torch.stack([noise + ignorance + between, noise, ignorance + between]).sqrt()
         return Prediction(mean, std, parts[0], parts[1], limits), stretch
 

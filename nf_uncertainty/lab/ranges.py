@@ -12,7 +12,7 @@ import torch
 from torch.quasirandom import SobolEngine
 
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.lab.spans import as_seen, settle_results
+from nf_uncertainty.lab.spans import as_seen, settle_results, spans_decades
 from nf_uncertainty.tables import Dataset, Table
 from nf_uncertainty.tables.cells import Cell, listing, spelled, text
 from nf_uncertainty.tables.columns import Column
@@ -53,7 +53,9 @@ def from_ranges(
             wanted = _parse(column, wanted)
         if isinstance(wanted, tuple):
             whole = column.kind == "number" and not np.nan_to_num(values % 1).any()
-            wanted = _steps(column, wanted, whole)
+            steps = _steps(column, wanted, whole)
+            by_ratio = len(wanted) == 2 and 0 <= wanted[0] < wanted[1] and spans_decades(values)
+            wanted = _ratios(wanted, values[values > 0].min(), whole) if by_ratio else steps
         if not wanted:
             raise InputError(f"the range of {column.name!r} has no values")
         if column.unit:
@@ -105,3 +107,14 @@ def _steps(column: Column, bounds: Sequence[float], whole: bool) -> list[Cell]:
     # In decimals, so that three steps of 0.1 are 0.3.
     values = [float(Decimal(repr(low)) + Decimal(repr(step)) * int(place)) for place in places]
     return [int(value) if value.is_integer() and whole else value for value in values]
+
+
+def _ratios(bounds: Sequence[float], smallest: float, whole: bool) -> list[Cell]:
+    """Values of two digits that are even on a log scale. From 0, the next is the `smallest`."""
+    low, high = map(float, bounds)
+    between = np.geomspace(low or min(smallest, high / 10), high, CANDIDATES // 8)
+    values = [low, *(min(max(float(f"{value:.2g}"), low), high) for value in between), high]
+    return [
+        round(value) if whole and low.is_integer() and high.is_integer() else value
+        for value in values
+    ]

@@ -1,8 +1,10 @@
 """What can be set, and over which values, where the user gave no range."""
 
 import numpy as np
+import torch
 
 from nf_uncertainty.errors import InputError
+from nf_uncertainty.networks.warp import Warp
 from nf_uncertainty.tables import Dataset
 from nf_uncertainty.tables.cells import Cell
 from nf_uncertainty.tables.columns import Column
@@ -13,6 +15,7 @@ REPEATED = 0.75
 BULK = 0.1
 FAR = 3
 MOST_TYPOS = 2
+DECADE = 10
 
 
 def settle_results(dataset: Dataset) -> None:
@@ -39,6 +42,8 @@ def as_seen(
     if column.kind == "category":
         return list(map(column.spelled, dict.fromkeys(values[given]))), np.zeros_like(given)
     far = _far_off(values)
+    if far.any() and spans_decades(values):
+        far &= _far_off(np.log(np.where(values > 0, values, np.nan)))
     known = values[given & ~far]
     distinct = np.unique(known)
     few = len(distinct) <= min(FEW_VALUES, REPEATED * len(known))
@@ -46,6 +51,15 @@ def as_seen(
         # These may be codes, between which there is nothing.
         return list(map(int, distinct)), far
     return (float(distinct[0]), float(distinct[-1])), far
+
+
+def spans_decades(values: np.ndarray) -> bool:
+    """Whether a column's bulk is one that models put on a log scale."""
+    known = values[~np.isnan(values)]
+    low, high = np.quantile(np.unique(known), [BULK, 1 - BULK], method="nearest")
+    (warp := Warp(1)).fit(torch.from_numpy(known[:, None]))
+    # One typo does not make a scale.
+    return bool(warp.logarithmic) and high > DECADE * max(low, float(warp.reach))
 
 
 def _far_off(values: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from nf_uncertainty.lab.fitting import fit_copy
 from nf_uncertainty.lab.prediction import TableModel
 from nf_uncertainty.lab.ranges import Range
 from nf_uncertainty.models import UncertaintyModel
+from nf_uncertainty.networks.bounds import Limits, as_limits
 from nf_uncertainty.runtime.files import Output
 from nf_uncertainty.tables import Dataset, Reading, Source, read_table, write_table
 from nf_uncertainty.tables.cells import Cell, Percent, counted, is_empty
@@ -87,6 +88,7 @@ def suggest(
     categories: Names = None,
     check_codes: bool = True,
     reading: Reading | None = None,
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
     model: UncertaintyModel | str = "NflowsBase",
     max_steps: int | None = None,
     seed: int = 0,
@@ -103,6 +105,7 @@ def suggest(
         ranges: Choose from these values instead, such as `{"T": (20, 80), "gas": ["Ar", "N2"]}`.
         pending: Experiments under way, such as an earlier `output`.
         maximize, minimize: A target to search for good values of, instead of learning everywhere.
+        bounds: What a target cannot pass, such as `{"yield": (0, 100)}`. `None` is an open end.
         model: A built-in model's name, or an untrained model.
         max_steps: A limit on training. By default it grows with the measured settings.
     """
@@ -131,10 +134,11 @@ def suggest(
     if len(pool.table) < n:
         notes.append(f"Only {counted(len(pool.table), 'candidate')} to choose from")
 
+    limits = _limits(dataset, bounds) if bounds else None
     encoding, x = dataset.learn(dataset.labelled)
     x, y = x[dataset.labelled], dataset.y[dataset.labelled]
     steps = max_steps or max(MIN_STEPS, STEPS_PER_SETTING * len(np.unique(x, axis=0)))
-    fitted = TableModel(fit_copy(model, x, y, seed, max_steps=steps), encoding)
+    fitted = TableModel(fit_copy(model, x, y, seed, bounds=limits, max_steps=steps), encoding)
     which = dataset.targets.index(table.names[table.position(goal[0])]) if goal else None
     chosen = _choose(fitted, pool, n, which, 1 if maximize else -1).numpy()
 
@@ -151,6 +155,20 @@ def suggest(
         write_table(written := Output(output, overwrite), header, [cells], dialect)
         notes += written.notes
     return Suggestion(header, cells.set_axis(labels), len(names), notes, dialect.decimal)
+
+
+def _limits(dataset: Dataset, bounds: Mapping[str, Sequence[float | None]]) -> Limits:
+    """The `bounds` in the order of the targets, once the table is known to keep them."""
+    table = dataset.table
+    named = {table.names[table.position(name)]: ends for name, ends in bounds.items()}
+    if others := [name for name in named if name not in dataset.targets]:
+        raise InputError(f"`bounds` has {others[0]!r}, which is no target: inputs take `ranges`")
+    limits = [named.get(name) for name in dataset.targets]
+    for name, y, (low, high) in zip(
+        dataset.targets, dataset.y.T, as_limits(limits).T.tolist(), strict=True
+    ):
+        table.refuse(name, (y < low) | (y > high), f"is outside the `bounds` {low:g}:{high:g}")
+    return limits
 
 
 def _choose(fitted: TableModel, pool: Candidates, n: int, goal: int | None, sign: int) -> Tensor:

@@ -14,7 +14,7 @@ from nf_uncertainty.runtime.precision import KeepsFloat64
 Limits = Sequence[Sequence[float | None] | None]
 """For each target, its lowest and highest value. `None` leaves an end, or both, open."""
 PILE, NEIGHBOURS, MIN_LEVELS = 4, 3, 8
-OVERHANG = 0.25
+OVERHANG = 0.1
 """How far beyond its bound a target is put, in its own standard deviations."""
 
 

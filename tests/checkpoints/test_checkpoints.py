@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.testing import assert_close
@@ -63,6 +64,15 @@ def test_format_4_predicts_as_it_did_under_each_recipe(recipe, outputs, name):
     expected = torch.load(folder / "expected.pt", weights_only=True)
     found = everything(load(folder / f"{name}.ckpt"), expected["x"], expected["y"])
     assert_close(found, expected[name], atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", [*BUILT_IN, "encoder"])
+def test_format_5_keeps_its_names_warp_trend_and_bounds(name):
+    expected = torch.load(RELEASED / "format_5/expected.pt", weights_only=True)
+    encoder = torch.nn.Linear(3, 2) if name == "encoder" else None
+    model = load(RELEASED / f"format_5/{name}.ckpt", encoder=encoder)
+    x = pd.DataFrame(expected["x"].numpy(), columns=list("abc"))[["c", "a", "b"]]
+    assert_close(everything(model, x, expected["y"]), expected[name], atol=1e-3, rtol=1e-3)
 
 
 def test_a_format_4_run_goes_on_without_paying_for_a_label_twice(trainer):

@@ -97,7 +97,7 @@ def test_validate_test_and_predict_use_the_checkpoints_model_and_data(capsys):
 
 @pytest.mark.parametrize("kill", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_a_killed_run_resumes_to_the_same_results(kill):
-    command = f"fit --config bimodal {QUICK} --active.rounds 30"
+    command = f"fit --config bimodal {QUICK} --active.rounds 15"
     # A test run in the background would otherwise hand down an ignored SIGINT.
     listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     arguments = [sys.executable, "-m", "nf_uncertainty", *command.split()]
@@ -106,7 +106,7 @@ def test_a_killed_run_resumes_to_the_same_results(kill):
             time.sleep(0.01)
         process.send_signal(kill)
     assert process.returncode != 0
-    assert len(table(RUN / "rounds.csv")) < 31
+    assert len(table(RUN / "rounds.csv")) < 16
     run(f"fit {AGAIN}")
     run(command)
     assert table(RUN / "rounds.csv") == table("lightning_logs/version_1/rounds.csv")

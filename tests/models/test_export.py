@@ -37,8 +37,8 @@ def test_an_exported_model_takes_any_number_of_rows(trained, name, outputs):
     model = deepcopy(trained(name, outputs))
     x, y = (torch.rand(7, size) for size in model.sizes)
     rows = {0: Dim.DYNAMIC}
-    torch.export.save(export(Both(model), (x, y), dynamic_shapes=(rows, rows)), "model.pt2")
-    check(torch.export.load("model.pt2").module(), model, torch.rand(12, model.sizes[0]))
+    program = export(Both(model), (x, y), dynamic_shapes=(rows, rows))
+    check(program.module(), model, torch.rand(12, model.sizes[0]))
 
 
 @pytest.mark.parametrize(("name", "outputs"), CASES)

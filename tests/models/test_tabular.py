@@ -20,7 +20,7 @@ def test_the_rows_choose_the_recipe(fit):
     (river := WetChickenDataModule(pool_size=500, test_size=10)).setup()
     x = torch.randn(100, 4)
     assert recipe_for(river.labelled).name == "refined"
-    assert recipe_for(Rows(x, x[:, 2:].sin())).name == "tabular"
+    assert recipe_for(Rows(x, x[:, 2:].cos())).name == "tabular"
     assert recipe_for(Rows(x, x[:, :1])).name == "tabular"
     assert recipe_for(Rows(x[:, :1], x)).name == "plain"
     unclear = TransitionDataModule((x[:, :1], x[:, 1:2], x[:, 2:3]))
@@ -121,6 +121,6 @@ def test_an_exact_target_is_learned_without_widening_too(fit):
     x = 2 * torch.rand(1200, 4) - 1
     mean = (2 * x[:, 0]).sin() + x[:, 1] * x[:, 2]
     data = ArrayDataModule(x[:1000], mean[:1000] + 0.005 * torch.randn(1000))
-    found = fit(PNE(widening=0), data, max_steps=500).predict(x[1000:], ())
+    found = fit(PNE(widening=0, jitter=False), data, max_steps=500).predict(x[1000:], ())
     assert (found.mean[:, 0] - mean[1000:]).square().mean().sqrt() < 0.035
     assert found.std.mean() < 0.05

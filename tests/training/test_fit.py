@@ -56,19 +56,19 @@ def test_early_stopping_sees_the_validation_loss(trainer):
 
 def test_an_interrupted_fit_resumes_to_the_same_model(trainer, fit, make):
     def interrupt(trainer, *_):
-        if trainer.global_step == 130:
+        if trainer.global_step == 50:
             raise ZeroDivisionError
 
-    x, y = sine(60)
+    (x, y), limits = sine(60), {"max_epochs": 6, "limit_train_batches": 20}
     torch.manual_seed(0)
-    whole = fit(make(), ArrayDataModule(x, y), max_epochs=6)
+    whole = fit(make(), ArrayDataModule(x, y), **limits)
     torch.manual_seed(0)
     with pytest.raises(ZeroDivisionError):
-        trainer(LambdaCallback(on_train_batch_end=interrupt), max_epochs=6).fit(
+        trainer(LambdaCallback(on_train_batch_end=interrupt), **limits).fit(
             make(), ArrayDataModule(x, y)
         )
     resumed = make()
-    trainer(max_epochs=6).fit(resumed, ArrayDataModule(x, y), ckpt_path=LAST)
+    trainer(**limits).fit(resumed, ArrayDataModule(x, y), ckpt_path=LAST)
     assert_close(resumed.log_prob(x, y), whole.log_prob(x, y), atol=0, rtol=0)
 
 

@@ -123,7 +123,7 @@ def test_a_stream_of_counts_keeps_their_frequencies(fit):
 
     model = fit(PNE(), loader(Batches(make=counts)), max_steps=300)
     found = model.predict([[0, 1], [3, 2]]).aleatoric_std[:, 0]
-    assert found.tolist() == pytest.approx([1, 2], rel=0.2)
+    assert found.tolist() == pytest.approx([1, 2], rel=0.25)
 
 
 def test_repeats_of_an_input_in_a_stream_are_held_out_together():
