@@ -1,5 +1,5 @@
-import gc
 import multiprocessing
+import pickle
 import runpy
 from functools import cache, partial
 from pathlib import Path
@@ -11,6 +11,7 @@ from lightning import Trainer, seed_everything
 
 from nf_uncertainty.datamodules import ArrayDataModule, BimodalDataModule
 from nf_uncertainty.models import BUILT_IN, DeepEnsemble, NflowsBase, NflowsOut
+from nf_uncertainty.runtime.files import atomic
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -30,11 +31,6 @@ def _isolated(tmp_path, tmp_path_factory, monkeypatch):
     seed_everything(100, verbose=False)
 
 
-def pytest_collection_finish():
-    # Each full collection of garbage would otherwise walk through all of torch.
-    gc.freeze()
-
-
 def _trainer(*callbacks, **options):
     quiet = {"accelerator": "cpu", "enable_progress_bar": False, "enable_model_summary": False}
     return Trainer(callbacks=list(callbacks), **quiet | options)
@@ -47,9 +43,8 @@ def _fit(model, data, *callbacks, **options):
     return model
 
 
-@cache
-def _trained(name, outputs):
-    seed_everything(100, verbose=False)
+def _train(name, outputs):
+    torch.manual_seed(100)
     data = BimodalDataModule(n_train=300, pool_size=10, test_size=10)
     if outputs > 1:
         x, noise = torch.randn(300, 3), torch.randn(300, 1)
@@ -80,9 +75,20 @@ def make(name):
 
 
 @pytest.fixture(scope="session")
-def trained():
+def trained(tmp_path_factory, worker_id):
     """A model by name: on Bimodal, or on three inputs and several outputs. Do not change it."""
-    return lambda name, outputs=1: _trained(name, outputs)
+    own = tmp_path_factory.getbasetemp()
+    folder = own if worker_id == "master" else own.parent
+
+    @cache
+    def shared(name, outputs):
+        if not (path := folder / f"{name}_{outputs}.pickle").exists():
+            # A test's random numbers must not depend on whether it is the first to ask.
+            with torch.random.fork_rng([]), atomic(path) as draft:
+                draft.write_bytes(pickle.dumps(_train(name, outputs)))
+        return pickle.loads(path.read_bytes())
+
+    return lambda name, outputs=1: shared(name, outputs)
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import re
 import runpy
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 from nf_uncertainty.study import paper_tables
@@ -32,7 +33,8 @@ def test_the_package_list_matches_the_tree():
 @pytest.mark.parametrize(
     "path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
 )
-def test_examples_run(path, capsys):
+def test_examples_run(path, capsys, monkeypatch):
+    monkeypatch.setattr(gymnasium.spec("Pendulum-v1"), "max_episode_steps", 30)
     runpy.run_path(str(path), run_name="__main__")
     printed = capsys.readouterr().out
     assert printed

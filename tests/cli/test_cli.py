@@ -1,10 +1,10 @@
 import csv
 import math
+import os
 import signal
 import subprocess
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -96,16 +96,14 @@ def test_validate_test_and_predict_use_the_checkpoints_model_and_data(capsys):
 
 
 @pytest.mark.parametrize("kill", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
-def test_a_killed_run_resumes_to_the_same_results(kill):
+def test_a_killed_run_resumes_to_the_same_results(launch, kill):
     command = f"fit --config bimodal {QUICK} --active.rounds 15"
-    # A test run in the background would otherwise hand down an ignored SIGINT.
-    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    arguments = [sys.executable, "-m", "nf_uncertainty", *command.split()]
-    with subprocess.Popen(arguments, preexec_fn=listen) as process:
-        while process.poll() is None and not (RUN / "checkpoints/last.ckpt").exists():
-            time.sleep(0.01)
-        process.send_signal(kill)
-    assert process.returncode != 0
+    process = launch("command", arguments=command.split())
+    while process.is_alive() and not (RUN / "checkpoints/last.ckpt").exists():
+        time.sleep(0.01)
+    os.kill(process.pid, kill)
+    process.join(60)
+    assert process.exitcode
     assert len(table(RUN / "rounds.csv")) < 16
     run(f"fit {AGAIN}")
     run(command)

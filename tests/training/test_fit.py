@@ -115,8 +115,9 @@ def test_few_rows_of_many_inputs_do_not_make_a_model_sure_and_wrong(fit, how):
     y = x[:, :1].sin() + 0.5 * x[:, -1:] + 0.5 * torch.randn(3100, 1)
     data, model = ArrayDataModule(x[:100], y[:100], (x[100:1100], y[100:1100])), PNE()
     callbacks = [ActiveLearning(3)] if how == "active" else []
-    for _ in range(2 if how == "twice" else 1):
-        fit(model, data, *callbacks, max_epochs=5 if how == "short" else None)
+    if how == "twice":
+        fit(model, data, max_epochs=5)
+    fit(model, data, *callbacks, max_epochs=5 if how in ("short", "twice") else None)
     low, high = model.predict(x[1100:]).quantiles
     assert ((low < y[1100:]) & (y[1100:] < high)).float().mean() > 0.8
     assert model.log_prob(x[1100:], y[1100:]).mean() > stats.norm.logpdf(y, 0, y.std()).mean()
