@@ -4,7 +4,6 @@ The models are ours, ours without the warp and the bounds, `GP`, and gradient bo
 against the true mean, and `outside` is the share of predicted means that are impossible.
 """
 
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,8 +13,6 @@ from sklearn.ensemble import GradientBoostingRegressor
 from nf_uncertainty import GP, NflowsBase
 from nf_uncertainty.lab.fitting import fit_copy
 from nf_uncertainty.metrics.scores import covered, rmse
-from nf_uncertainty.models.recipes import recipe_for
-from nf_uncertainty.runtime.arrays import as_rows
 
 NEW = 1000
 Case = tuple[np.ndarray, np.ndarray, np.ndarray, int]
@@ -71,10 +68,8 @@ def measure(model: str, case: str, seed: int) -> list[dict[str, float]]:
         trees = GradientBoostingRegressor(random_state=seed).fit(x[:rows], y[:rows])
         mean = torch.from_numpy(trees.predict(x[rows:]))
     else:
-        straight = replace(recipe_for(as_rows(x[:rows], y[:rows])), warp=False, piles=False)
-        own = (
-            GP() if model == "GP" else NflowsBase(recipe=straight if model == "straight" else None)
-        )
+        used = False if model == "straight" else None
+        own = GP() if model == "GP" else NflowsBase(warp=used, piles=used)
         found = fit_copy(own, x[:rows], y[:rows], seed).predict(x[rows:])
         inside = covered(torch.from_numpy(y[rows:]), *found.quantiles[..., 0])
         mean, scores = found.mean[:, 0], {"coverage": float(inside.double().mean())}

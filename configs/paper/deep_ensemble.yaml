@@ -4,6 +4,8 @@ model:
   class_path: nf_uncertainty.DeepEnsemble
   init_args:
     recipe: plain
+    warp: false
+    piles: false
     hidden: [100, 100, 100]
     activation: tanh
     members: 3

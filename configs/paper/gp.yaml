@@ -3,6 +3,8 @@ model:
   class_path: nf_uncertainty.GP
   init_args:
     recipe: plain
+    warp: false
+    piles: false
     lr: 0.0005
     anneal: false
 data:

@@ -3,6 +3,8 @@ model:
   class_path: nf_uncertainty.MCDropout
   init_args:
     recipe: plain
+    warp: false
+    piles: false
     hidden: [400, 400, 400, 400, 400]
     activation: relu
     members: 20

@@ -4,6 +4,8 @@ model:
   class_path: nf_uncertainty.Nflows
   init_args:
     recipe: plain
+    warp: false
+    piles: false
     hidden: [100]
     activation: relu
     spline: cubic

@@ -4,6 +4,8 @@ model:
   class_path: nf_uncertainty.NflowsBase
   init_args:
     recipe: plain
+    warp: false
+    piles: false
     hidden: [200]
     activation: relu
     spline: cubic

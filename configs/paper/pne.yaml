@@ -3,6 +3,8 @@ model:
   class_path: nf_uncertainty.PNE
   init_args:
     recipe: plain
+    warp: false
+    piles: false
     hidden: [50, 50, 50]
     activation: relu
     samples: 5000

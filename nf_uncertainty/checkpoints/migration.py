@@ -54,10 +54,10 @@ def migrate_weights(old: dict[str, Tensor], options: dict[str, Any]) -> dict[str
     new.pop("posterior.shared_share", None)
     if recipe["widening"] is None:
         new = {name: value for name, value in new.items() if not name.startswith("posterior.")}
-    elif recipe["trend"] and "widener.tails" not in old:
+    elif recipe["transforms"]["trend"] and "widener.tails" not in old:
         # Before format 4, Gaussians had no guard.
         new.setdefault("posterior.error", torch.zeros(outputs))
-    if recipe["trend"]:
+    if recipe["transforms"]["trend"]:
         source = torch.arange(outputs) * (inputs > outputs)
         center, reach = old["x_scaler.center"][source], 1e6 * old["x_scaler.scale"][source]
         new["y_transform.trend.source"] = source

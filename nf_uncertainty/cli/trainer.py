@@ -84,9 +84,9 @@ class SaveConfig(SaveConfigCallback):
 
 
 class CLI(LightningCLI):
-    def __init__(self, *classes: Any, args: list[str], **settings: Any) -> None:
-        self.command = args[0]
-        super().__init__(*classes, args=args, **settings)
+    def __init__(self, *classes: Any, **settings: Any) -> None:
+        self.command = settings["args"][0]
+        super().__init__(*classes, **settings)
 
     def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
         """Only the one that was given: each takes a tenth of a second to set up."""

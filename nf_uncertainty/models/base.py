@@ -67,6 +67,9 @@ class UncertaintyModel(PredictiveModel):
             default, yes.
         bounds: For each target, the lowest and highest value, or `None` for an open end. No mean,
             quantile or sample leaves them.
+        piles: Also take an extreme target that the rows pile up on for a bound.
+        warp: Put an input over decades, or with far-off values, on a bent scale. Both are by
+            default the recipe's choice.
     """
 
     fit_steps: int | None = None
@@ -94,6 +97,8 @@ class UncertaintyModel(PredictiveModel):
         dither: bool | None = None,
         hold_out: bool | None = None,
         bounds: Limits | None = None,
+        piles: bool | None = None,
+        warp: bool | None = None,
     ) -> None:
         super().__init__()
         require_at_least(0, lr=lr, weight_decay=weight_decay, widening=widening)
@@ -115,6 +120,7 @@ class UncertaintyModel(PredictiveModel):
         self.bounds = bounds
         self.make_optimizer, self.make_scheduler = optimizer, scheduler
         self.recipe_options: dict[str, Any] = {"dither": dither, "hold_out": hold_out}
+        self.recipe_options |= {"piles": piles, "warp": warp}
         # In a list, so that this template is not registered as a submodule.
         self._chosen, self._encoder, self.encoded = recipe, [encoder], encoder is not None
         self.regulariser, self.course = Regulariser(float(weight_decay)), Course()
@@ -212,14 +218,15 @@ class UncertaintyModel(PredictiveModel):
         before, self.layout = self.layout, layout
         if before and (before.recipe, before.paired) == (layout.recipe, layout.paired):
             return
+        wanted = layout.recipe.transforms
         (encoder,), inputs, outputs = self._encoder, layout.features, layout.y.shape[0]
         self.x_transform = (
-            InputTransform(inputs, layout.recipe.warp)
+            InputTransform(inputs, wanted.warp)
             if encoder is None
             else Encoded(encoder, layout.x, self.dtype)
         )
-        trend = Trend(outputs, layout.paired) if layout.recipe.trend else None
-        bounds = Bounds(outputs, self.bounds, layout.recipe.piles)
+        trend = Trend(outputs, layout.paired) if wanted.trend else None
+        bounds = Bounds(outputs, self.bounds, wanted.piles)
         self.y_transform = TargetTransform(outputs, bounds, trend)
         self.posterior = self.make_posterior(outputs)
         self.regulariser.settings, self.regulariser.inputs = layout.recipe.regulariser, inputs

@@ -40,8 +40,11 @@ class GP(KeepsFloat64, UncertaintyModel):
         optimizer: OptimizerFactory | None = None,
         scheduler: SchedulerFactory | None = None,
         bounds: Limits | None = None,
+        piles: bool | None = None,
+        warp: bool | None = None,
     ) -> None:
-        own: dict[str, Any] = {"optimizer": optimizer, "scheduler": scheduler, "bounds": bounds}
+        own: dict[str, Any] = {"optimizer": optimizer, "scheduler": scheduler}
+        own |= {"bounds": bounds, "piles": piles, "warp": warp}
         super().__init__(lr=lr, anneal=anneal, widening=0.0, recipe=recipe, **own)
         self.recipe_options |= {"dither": False, "hold_out": False}
         self._factors: tuple[Tensor, Tensor, Tensor] | None = None

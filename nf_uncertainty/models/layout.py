@@ -45,7 +45,8 @@ class Layout:
         require_within(inputs=features, outputs=y.shape[0])
         recipe = recipe or recipe_for(data.rows, module, encoded)
         if encoded:
-            recipe = replace(recipe, trend=False, head=replace(recipe.head, pieces=0))
+            transforms = replace(recipe.transforms, trend=False)
+            recipe = replace(recipe, transforms=transforms, head=replace(recipe.head, pieces=0))
         return cls(x, y, recipe, features, getattr(module, "paired", False), encoded)
 
     @classmethod

@@ -13,6 +13,8 @@ from nf_uncertainty.training.schedule import Pace
 
 RecipeName = Literal["plain", "refined", "tabular", "encoded"]
 OPTIONS = {
+    "warp": "transforms",
+    "piles": "transforms",
     "min_scale": "head",
     "lasso": "regulariser",
     "jitter": "regulariser",
@@ -23,21 +25,31 @@ OPTIONS = {
 
 
 @dataclass(frozen=True)
+class TransformSettings:
+    """The part of a recipe that prepares x and y.
+
+    Args:
+        trend: Whether a target may be learned as its difference from an input.
+        warp: Whether a crowded input gets a bent scale.
+        piles: Whether an extreme target that the rows pile up on is a bound.
+    """
+
+    trend: bool = True
+    warp: bool = True
+    piles: bool = True
+
+
+@dataclass(frozen=True)
 class Recipe:
     """The settings of each part of a model. Its checkpoints hold them all.
 
     Args:
         name: For messages. No code depends on it.
-        trend: Whether a target may be learned as its difference from an input.
-        warp: Whether a crowded input gets a bent scale.
-        piles: Whether an extreme target that the rows pile up on is a bound.
         widening: `None` gives the model no posterior.
     """
 
     name: str
-    trend: bool = True
-    warp: bool = True
-    piles: bool = True
+    transforms: TransformSettings = field(default_factory=TransformSettings)
     head: HeadSettings = field(default_factory=HeadSettings)
     flow: FlowSettings = field(default_factory=FlowSettings)
     widening: WideningSettings | None = field(default_factory=WideningSettings)
@@ -49,9 +61,7 @@ class Recipe:
         """The reverse of `asdict`."""
         return cls(
             plain["name"],
-            plain["trend"],
-            plain["warp"],
-            plain["piles"],
+            TransformSettings(**plain["transforms"]),
             HeadSettings(**plain["head"]),
             FlowSettings(**plain["flow"]),
             plain["widening"] and WideningSettings(**plain["widening"]),
@@ -74,7 +84,7 @@ class Recipe:
 
 PLAIN = Recipe(
     "plain",
-    trend=False,
+    transforms=TransformSettings(trend=False),
     head=HeadSettings(units=128, curve_units=32, min_scale=1e-3),
     flow=FlowSettings(shifts=True, later_first=False, decay=25.0, joint_outputs=None),
     widening=WideningSettings(usual_novelty=0.0, tails=None, floor_rows=None),
@@ -85,8 +95,7 @@ PLAIN = Recipe(
 )
 REFINED = Recipe(
     "refined",
-    warp=False,
-    piles=False,
+    transforms=TransformSettings(warp=False, piles=False),
     head=HeadSettings(pieces=4, piece_height=0.5),
     widening=WideningSettings(least_gain=0.8),
 )
@@ -111,7 +120,7 @@ TABULAR = Recipe(
 ENCODED = replace(
     TABULAR,
     name="encoded",
-    trend=False,
+    transforms=TransformSettings(trend=False),
     head=HeadSettings(),
     regulariser=replace(TABULAR.regulariser, lasso=False),
     pace=replace(TABULAR.pace, soap=False),
