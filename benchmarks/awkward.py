@@ -4,7 +4,6 @@ The models are ours, ours without the warp and the bounds, `GP`, and gradient bo
 against the true mean, and `outside` is the share of predicted means that are impossible.
 """
 
-
 import numpy as np
 import torch
 from common import grid_options, run_grid, show

@@ -24,9 +24,9 @@ from nf_uncertainty.models import saving
 from nf_uncertainty.models.layout import Layout
 from nf_uncertainty.models.predictor import PredictiveModel
 from nf_uncertainty.models.recipes import PLAIN, RECIPES, Recipe, RecipeName
-from nf_uncertainty.networks.bounds import Bounds, Limits, as_limits
+from nf_uncertainty.networks.bounds import Limits, as_limits
 from nf_uncertainty.networks.inputs import Encoded, InputTransform
-from nf_uncertainty.networks.targets import TargetTransform, Trend
+from nf_uncertainty.networks.targets import TargetTransform
 from nf_uncertainty.posterior import Evidence, Posterior, Widening
 from nf_uncertainty.posterior.base import MAX_ROWS
 from nf_uncertainty.runtime.arrays import Form, Rows, thinned
@@ -209,25 +209,13 @@ class UncertaintyModel(PredictiveModel):
     def assemble(self, layout: Layout) -> None:
         """Create the parts, unless they exist. Weights of another recipe need them anew."""
         layout = replace(layout, recipe=layout.recipe.with_options(self.recipe_options))
-        if layout.encoded != self.encoded:
-            raise InputError(
-                "the checkpoint was trained with your own encoder: pass it as encoder="
-                if layout.encoded
-                else "the checkpoint was trained without an encoder"
-            )
+        layout.require_encoder(self.encoded)
         before, self.layout = self.layout, layout
         if before and (before.recipe, before.paired) == (layout.recipe, layout.paired):
             return
-        wanted = layout.recipe.transforms
-        (encoder,), inputs, outputs = self._encoder, layout.features, layout.y.shape[0]
-        self.x_transform = (
-            InputTransform(inputs, wanted.warp)
-            if encoder is None
-            else Encoded(encoder, layout.x, self.dtype)
-        )
-        trend = Trend(outputs, layout.paired) if wanted.trend else None
-        bounds = Bounds(outputs, self.bounds, wanted.piles)
-        self.y_transform = TargetTransform(outputs, bounds, trend)
+        inputs, (outputs,) = layout.features, layout.y.shape
+        self.x_transform = layout.input_transform(self._encoder[0], self.dtype)
+        self.y_transform = layout.target_transform(self.bounds)
         self.posterior = self.make_posterior(outputs)
         self.regulariser.settings, self.regulariser.inputs = layout.recipe.regulariser, inputs
         with turn():
@@ -410,13 +398,7 @@ class UncertaintyModel(PredictiveModel):
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         """The parts must exist before torch looks for their weights."""
-        own = {
-            name.removeprefix(prefix): state.pop(name)
-            for name in list(state)
-            if name.startswith(prefix)
-        }
-        own = checkpoints.migrate_weights(own, dict(self.hparams))
-        state.update({prefix + name: value for name, value in own.items()})
+        own = saving.migrated_part(state, prefix, dict(self.hparams))
         if checkpoints.LAYOUT in own:
             self.set_extra_state(own[checkpoints.LAYOUT])
         super()._load_from_state_dict(state, prefix, *args)

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from torch import nn
 
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.models.recipes import Recipe, recipe_for
-from nf_uncertainty.networks.inputs import feature_count
+from nf_uncertainty.networks.bounds import Bounds, Limits
+from nf_uncertainty.networks.inputs import Encoded, InputTransform, feature_count
+from nf_uncertainty.networks.targets import TargetTransform, Trend
 from nf_uncertainty.runtime.arrays import Form
 from nf_uncertainty.runtime.limits import require_within
 from nf_uncertainty.training.sample import TrainingRows
@@ -55,6 +58,26 @@ class Layout:
         forms = {side: _form(**plain[side]) for side in "xy"}
         parts: dict[str, Any] = {**forms, "recipe": Recipe.from_plain(plain["recipe"])}
         return cls(**plain | parts)
+
+    def input_transform(
+        self, encoder: nn.Module | None, dtype: torch.dtype | str
+    ) -> InputTransform | Encoded:
+        if encoder is not None:
+            return Encoded(encoder, self.x, dtype)
+        return InputTransform(self.features, self.recipe.transforms.warp)
+
+    def target_transform(self, limits: Limits | None) -> TargetTransform:
+        (outputs,), wanted = self.y.shape, self.recipe.transforms
+        trend = Trend(outputs, self.paired) if wanted.trend else None
+        return TargetTransform(outputs, Bounds(outputs, limits, wanted.piles), trend)
+
+    def require_encoder(self, given: bool) -> None:
+        if self.encoded != given:
+            raise InputError(
+                "the checkpoint was trained with your own encoder: pass it as encoder="
+                if self.encoded
+                else "the checkpoint was trained without an encoder"
+            )
 
     def require_shapes(self, x: Form, y: Form) -> None:
         if (self.x.shape, self.y.shape) != (x.shape, y.shape):

@@ -50,6 +50,15 @@ def take_over(model: Any, checkpoint: dict[str, Any], resuming: bool) -> None:
     model.regulariser.boost, model.regulariser.caution = header["decay_boost"], header["caution"]
 
 
+def migrated_part(state: dict[str, Any], prefix: str, options: dict[str, Any]) -> dict[str, Any]:
+    """Bring the weights under `prefix` up to date in place, and return them without it."""
+    names = [name for name in state if name.startswith(prefix)]
+    own = {name.removeprefix(prefix): state.pop(name) for name in names}
+    own = checkpoints.migrate_weights(own, options)
+    state.update({prefix + name: value for name, value in own.items()})
+    return own
+
+
 def _own_optimizer(model: Any) -> str | None:
     return model.make_optimizer and type(model.make_optimizer(model.parameters())).__name__
 
