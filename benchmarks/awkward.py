@@ -53,7 +53,7 @@ CASES = {
     "clean": clean,
     "typo": typo,
     "clipped": clipped,
-    # Set aside: these had no part in the design.
+    # Set aside: these were not run before the design was fixed.
     "doses": doses,
     "typo_of_3": lambda rng: typo(rng, 3, -4500),
 }
