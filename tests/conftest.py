@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 import pickle
 import runpy
 from functools import cache, partial
@@ -16,6 +17,8 @@ from nf_uncertainty.runtime.files import atomic
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+# For the processes that tests start: threads that wait on busy cores slow everything down.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 MODELS = BUILT_IN | {
     "deterministic": partial(DeepEnsemble, deterministic=True),

@@ -15,7 +15,7 @@ import torch
 from lightning import Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.strategies import DDPStrategy
-from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, TensorDataset
 
 from nf_uncertainty import GP, PNE, NflowsBase, cli
 from nf_uncertainty.callbacks import ActiveLearning
@@ -74,6 +74,16 @@ def stop_at(step):
     return LambdaCallback(on_train_batch_end=lambda trainer, *_: 1 / (trainer.global_step - step))
 
 
+class Endless(IterableDataset):
+    def __init__(self, rank):
+        self.stream = torch.Generator().manual_seed(rank)
+
+    def __iter__(self):
+        while True:
+            x = torch.randn(300, X.shape[1], generator=self.stream)
+            yield x, x[:, 0]
+
+
 def python(rank):
     # Several cycles in a few steps.
     schedule.PATIENT_UNTIL, schedule.LAST_CYCLE = 12, 12
@@ -86,6 +96,7 @@ def python(rank):
     runs |= {
         "arrays": fit("arrays", small(), ArrayDataModule(X, Y, val=0.2)),
         "pieces": fit("pieces", PNE(2, [4]), ArrayDataModule(X, Y, batch_size=4000), max_steps=3),
+        "stream": fit("stream", small(), DataLoader(Endless(rank), None), max_steps=45),
         "gp": fit("gp", GP(), ArrayDataModule(X, Y), max_steps=3),
         "shard": fit("shard", small(), DataLoader(rows, 16, sampler=own_shard), max_steps=3),
     }
