@@ -16,7 +16,7 @@ images = torch.exp(-((grid[:, None] - row) ** 2 + (grid - column) ** 2) / 2)
 data = ArrayDataModule(images, column.ravel() + 0.2 * torch.randn(1000), n_train=150, test=0.2)
 
 encoder = nn.Sequential(nn.Conv2d(1, 4, 3), nn.SiLU(), nn.Flatten(), nn.Linear(144, 16))
-active = ActiveLearning(rounds=2, first_steps=300, steps=50)
+active = ActiveLearning(rounds=2, first_steps=200, steps=50)
 trainer = Trainer(callbacks=[active])
 trainer.fit(NflowsBase(encoder=encoder), data)
 print(f"test RMSE: {active.history[-1]['rmse']:.2f}")

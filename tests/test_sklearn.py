@@ -8,7 +8,7 @@ from nf_uncertainty.models import BUILT_IN
 from nf_uncertainty.sklearn import UncertaintyRegressor
 
 
-@parametrize_with_checks([UncertaintyRegressor("PNE", max_steps=6)])
+@parametrize_with_checks([UncertaintyRegressor(PNE(2, [16], recipe="plain"), max_steps=6)])
 def test_scikit_learns_own_checks(estimator, check):
     if "check_regressors_train" in repr(check):
         estimator.set_params(max_steps=100)  # The one check that asks for a good fit.

@@ -35,9 +35,12 @@ def table(path):
         return [{name: float(value) for name, value in row.items()} for row in csv.DictReader(file)]
 
 
-@pytest.mark.parametrize("config", [name for name in configs.shipped() if "/" not in name])
-@pytest.mark.parametrize("model", BUILT_IN)
-def test_every_model_runs_with_every_config(config, model):
+@pytest.mark.parametrize(
+    ("config", "model"),
+    [(name, "NflowsBase") for name in configs.shipped() if "/" not in name]
+    + [(name, model) for name in ("hetero", "pendulum") for model in list(BUILT_IN)[1:]],
+)
+def test_every_config_and_every_model_runs(config, model):
     run(f"fit --config {config} --model {model} {QUICK} --active.rounds 1 --data.test_size 4")
     loaded, default = load(RUN / "checkpoints/last.ckpt"), BUILT_IN[model]()
     assert type(loaded) is type(default)

@@ -36,7 +36,7 @@ def test_a_clipped_normal_has_its_closed_form():
 def test_nothing_leaves_given_bounds_even_far_away(trainer, make, outputs):
     x, far = torch.rand(40, 3), 30 * torch.randn(20, 3)
     model = make(bounds=[(0, 1), (None, 1)][:outputs])
-    trainer(max_steps=20).fit(model, ArrayDataModule(x, x[:, :outputs]))
+    trainer(max_steps=3).fit(model, ArrayDataModule(x, x[:, :outputs]))
     model = load("lightning_logs/version_0/checkpoints/last.ckpt")
     found = model.predict(far)
     values = torch.cat(

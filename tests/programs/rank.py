@@ -96,7 +96,7 @@ def python(rank):
     runs |= {
         "arrays": fit("arrays", small(), ArrayDataModule(X, Y, val=0.2)),
         "pieces": fit("pieces", PNE(2, [4]), ArrayDataModule(X, Y, batch_size=4000), max_steps=3),
-        "stream": fit("stream", small(), DataLoader(Endless(rank), None), max_steps=45),
+        "stream": fit("stream", small(), DataLoader(Endless(rank), None), max_steps=30),
         "gp": fit("gp", GP(), ArrayDataModule(X, Y), max_steps=3),
         "shard": fit("shard", small(), DataLoader(rows, 16, sampler=own_shard), max_steps=3),
     }

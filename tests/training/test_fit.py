@@ -23,11 +23,11 @@ def sine(rows):
     return x, x.sin() + 0.2 * torch.randn(rows)
 
 
-@pytest.mark.parametrize("loader", [False, True])
-def test_a_fit_stops_by_itself_at_a_good_model(trainer, loader):
+@pytest.mark.parametrize(("cls", "loader"), [(NflowsBase, False), (PNE, True)])
+def test_a_fit_stops_by_itself_at_a_good_model(trainer, cls, loader):
     rows = sine(500)
-    data = DataLoader(TensorDataset(*rows), 50, shuffle=True) if loader else ArrayDataModule(*rows)
-    model, fitter = NflowsBase(), trainer()
+    data = DataLoader(TensorDataset(*rows), 100, shuffle=True) if loader else ArrayDataModule(*rows)
+    model, fitter = cls(), trainer()
     fitter.fit(model, data)
     assert fitter.global_step < 5000
     x, y = sine(4000)
@@ -56,10 +56,10 @@ def test_early_stopping_sees_the_validation_loss(trainer):
 
 def test_an_interrupted_fit_resumes_to_the_same_model(trainer, fit, make):
     def interrupt(trainer, *_):
-        if trainer.global_step == 50:
+        if trainer.global_step == 25:
             raise ZeroDivisionError
 
-    (x, y), limits = sine(60), {"max_epochs": 6, "limit_train_batches": 20}
+    (x, y), limits = sine(60), {"max_epochs": 6, "limit_train_batches": 10}
     torch.manual_seed(0)
     whole = fit(make(), ArrayDataModule(x, y), **limits)
     torch.manual_seed(0)

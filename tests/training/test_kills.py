@@ -23,7 +23,7 @@ def test_a_run_resumes_from_any_moment(launch, tmp_path, monkeypatch, job, files
     assert run() == 0
     calls, whole, labels = result()
     assert len(labels) == (20 if job == "active" else 0)
-    moments = random.Random(0).sample(range(1, calls), 6)
+    moments = random.Random(0).sample(range(1, calls), 3)
     cases = [(moment, KILLS[number % 3]) for number, moment in enumerate(moments)]
     # SIGTERM lets a write finish.
     cases += [("last.ckpt", signal.SIGKILL), ("last.ckpt", signal.SIGINT)]

@@ -10,7 +10,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 from scipy import stats
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
-from nf_uncertainty import GP, PNE, NflowsBase, load
+from nf_uncertainty import GP, PNE, load
 from nf_uncertainty.errors import InputError
 from nf_uncertainty.runtime.arrays import Rows
 from nf_uncertainty.training.hold_out import HoldOut
@@ -53,7 +53,7 @@ def test_a_few_steps_pull_a_few_batches(fit):
 
 
 def test_an_endless_stream_is_learned_and_the_fit_stops(trainer):
-    (fitter := trainer()).fit(model := NflowsBase(), loader(Batches()))
+    (fitter := trainer()).fit(model := PNE(), loader(Batches()))
     assert is_good(model, *sine(4000))
     assert model.regulariser.rows == pytest.approx(128 * fitter.global_step, rel=0.05)
 
