@@ -125,7 +125,8 @@ class UncertaintyModel(PredictiveModel):
         self._chosen, self._encoder, self.encoded = recipe, [encoder], encoder is not None
         self.regulariser, self.course = Regulariser(float(weight_decay)), Course()
         self.layout: Layout | None = None
-        self.fitted, self._loss_sum, self._loss_count = False, torch.zeros(()), 0
+        self.fitted, self._loss_count = False, 0
+        self._loss_sum: Tensor | float = 0.0
 
     # What a subclass defines, or may.
 
@@ -372,7 +373,7 @@ class UncertaintyModel(PredictiveModel):
         if self._loss_count and not self.trainer.barebones:
             loss = self._loss_sum / self._loss_count + self.y_transform.scale.log().sum()
             self.log("train_loss", loss.float(), sync_dist=True)
-        self._loss_sum, self._loss_count = torch.zeros(()), 0
+        self._loss_sum, self._loss_count = 0.0, 0
 
     def teardown(self, stage: str) -> None:
         self.eval()
