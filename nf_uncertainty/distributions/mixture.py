@@ -155,18 +155,19 @@ class Mixture(Distribution):
         members = self.standard
         # Coupled outputs cost network calls for each point, so moments and quantiles share theirs.
         nodes = None if members.flow.elementwise else members.nodes()
-        means, variances = members.moments(nodes, self._limits())
+        limits = self._limits()
+        means, variances = members.moments(nodes, limits)
         within = noise = variances.mean(0)
         if members.ignorance is not None:
-            _, known = members.with_ignorance(None).moments(None, self._limits())
+            _, known = members.with_ignorance(None).moments(None, limits)
             noise = torch.minimum(known.mean(0), within)
         mean = means.mean(0)
         # Squared deviations, since a difference of mean squares can round to below 0.
         ignorance = (means - mean).square().mean(0) + (within - noise)
         parts = torch.stack([noise + ignorance, noise, ignorance])
         std, aleatoric, epistemic = (parts.sqrt() * self.units.scale).to(self.units.outer)
-        limits = self.quantiles(levels, nodes)
-        return Prediction(self._targets(mean), std, aleatoric, epistemic, limits)
+        found = self.quantiles(levels, nodes)
+        return Prediction(self._targets(mean), std, aleatoric, epistemic, found)
 
     @without_autocast
     def quantiles(self, levels: Sequence[float], nodes: Tensor | None = None) -> Tensor:

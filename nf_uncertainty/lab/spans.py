@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from nf_uncertainty.errors import InputError
-from nf_uncertainty.networks.warp import Warp
+from nf_uncertainty.networks.warp import BULK, Warp
 from nf_uncertainty.tables import Dataset
 from nf_uncertainty.tables.cells import Cell
 from nf_uncertainty.tables.columns import Column
@@ -12,7 +12,6 @@ from nf_uncertainty.tables.dataset import AFTERWARDS
 
 FEW_VALUES = 20
 REPEATED = 0.75
-BULK = 0.1
 FAR = 3
 MOST_TYPOS = 2
 DECADE = 10

@@ -84,12 +84,14 @@ def _piles(rows: Rows) -> Tensor:
     x, y = (thinned(part, 2**14).flatten(1).double() for part in rows)
     # A row that is merely listed again says nothing about a bound.
     y = torch.column_stack([y, x.sum(1)]).unique(dim=0)[:, :-1]
-    found = torch.tensor([[-math.inf], [math.inf]]).to(y).repeat(1, y.shape[1])
+    found = as_limits([None] * y.shape[1]).to(y)
     extremes = torch.stack(rows.y.double().aminmax(dim=0))
     for target, column in enumerate(y.T):
         levels, counts = column.unique(return_counts=True)
         for end, (level, own) in enumerate([(levels[0], counts), (levels[-1], counts.flip(0))]):
             # A few levels are a coarse grid, which dithering deals with.
-            if len(own) >= MIN_LEVELS and own[0] >= PILE * own[1 : 1 + NEIGHBOURS].max():
+            piled = len(own) >= MIN_LEVELS and own[0] >= PILE * own[1 : 1 + NEIGHBOURS].max()
+            # Thinning may have passed over a row beyond the pile.
+            if piled and level == extremes[end, target]:
                 found[end, target] = level
-    return found.where(found == extremes, found.new_tensor([[-math.inf], [math.inf]]))
+    return found

@@ -62,11 +62,13 @@ class Stream(TrainingRows):
 
     def note(self, batch: Rows, last: bool = False) -> None:
         """Take in a training batch, which may be the `last` of its pass."""
+        if self.passed:
+            return
         self._waiting_rows += len(batch.x)
-        if not self.passed and self._waiting_rows > 0:
+        if self._waiting_rows > 0:
             # A copy, since a loader may fill the same tensors again.
             self._waiting.append(Rows(*(part.detach().clone() for part in batch)))
-        self.passed |= last
+        self.passed = last
         if self._waiting_rows >= self.size / 4:
             self._take_in()
 
